@@ -15,7 +15,7 @@ from ..models.arrays import Floats, Indices, Keys, Records
 from ..models.data import join
 from ..models.data.history import ENTRY, Histories
 from ..models.hashing import keys_of
-from ..streams.ingest.fold import entries_of
+from ..streams.ingest.entries import entries_of
 from ..streams.records.events import FORGET, Events
 
 _SHARDS = 32

@@ -18,16 +18,29 @@ CLICKED = 1  # a click, or an order that no click explains
 SHOWN = 2  # counts as one impression: an impression, or a click whose impression is missing
 FIRST = 4  # the user's first click on the item
 PAIRED = 8  # an impression and its click have been joined
+ON_SHELF = 16  # an impression on the shelf, or the click that is joined to one
+UNSURE = 32  # on both of such a pair, where only the time suggests that the click came from the shelf
+
+# Origins: what the event itself said of where it happened. It may say nothing.
+SHELF = 1
+ELSEWHERE = 2
+SERVED = 4  # an impression from the API's record of a window
+REPORTED = 8  # an impression that was served, and that the shop has reported too
+
+MAX_POSITION = 255  # stands for any later position too
+REQUEST_BITS = 24  # of a request's key: so many fit `value` exactly
 
 ENTRY = np.dtype(
     [
         ("item", np.uint64),
         ("time", np.float64),  # epoch seconds
         ("tag", np.uint64),  # key of the event's id (0 if it has none), or of a post-click feature's name
-        ("value", np.float32),  # an ORDER's amount (NaN if it has none), or a post-click feature's value
+        # An ORDER's amount, a post-click feature's value, or the key of an IMPRESSION's or a CLICK's request.
+        ("value", np.float32),  # NaN if there is none
         ("kind", np.uint8),
         ("flags", np.uint8),
-        ("spare", np.uint16),
+        ("origin", np.uint8),
+        ("position", np.uint8),  # in the list shown, from 1; 0 if unknown
     ],
     align=True,
 )

@@ -7,18 +7,30 @@ from .history import (
     BEHAVIOUR_VALUE,
     CLICK,
     CLICKED,
+    ELSEWHERE,
     ENTRY,
     FIRST,
     IMPRESSION,
+    ON_SHELF,
     ORDER,
     PAIRED,
+    REPORTED,
+    SERVED,
+    SHELF,
     SHOWN,
+    UNSURE,
     Histories,
 )
 
 # What a history keeps. Impressions are many, so they have their own limit and cannot crowd out clicks.
 MAX_CLICKS = 4096  # clicks and orders
-MAX_OTHERS = 1024  # impressions, behaviour events and post-click features
+MAX_IMPRESSIONS = 1024
+MAX_OTHERS = 1024  # behaviour events and post-click features
+_MAX_ENTRIES = MAX_CLICKS + MAX_IMPRESSIONS + MAX_OTHERS
+
+# In place of a position, for an arrival that adds no entry.
+REPEATED = -1  # it has been counted
+MERGED = -2  # it is the other record of an impression that was both served and reported
 
 
 def extend(
@@ -26,8 +38,9 @@ def extend(
 ) -> tuple[Histories, Indices]:
     """Append each arrival to its user's history, and set the flags of all entries that it affects.
 
-    A click joins an impression, and an order a click, that is at most `attribution_window` seconds older.
-    Return the new histories and each arrival's position in their entries: -1 if it repeats an id.
+    A click joins the impression of its own request, or else the latest that is at most `attribution_window`
+    seconds older. An order joins a click within that window.
+    Return the new histories and each arrival's position in their entries, or REPEATED or MERGED.
     """
     capacity = offsets_of(old.lengths + np.bincount(users, minlength=len(old)))
     entries = np.zeros(capacity[-1], ENTRY)
@@ -38,18 +51,19 @@ def extend(
         return Histories(capacity, entries), positions
     lengths = ends - capacity[:-1]
     offsets = offsets_of(lengths)
-    positions = np.where(positions < 0, -1, positions + (offsets - capacity)[users])
+    positions = np.where(positions < 0, positions, positions + (offsets - capacity)[users])
     return Histories(offsets, entries.take(ranges(capacity[:-1], lengths))), positions
 
 
 def retained(histories: Histories) -> Mask:
-    """Mark the entries within MAX_CLICKS and MAX_OTHERS of the end of their history."""
+    """Mark the entries within their kind's limit of the end of their history."""
     keep = np.ones(len(histories.entries), bool)
-    for user in np.flatnonzero(histories.lengths > MAX_OTHERS):
+    for user in np.flatnonzero(histories.lengths > min(MAX_IMPRESSIONS, MAX_OTHERS)):
         start, end = histories.offsets[user : user + 2]
-        main = np.isin(histories.entries["kind"][start:end], (CLICK, ORDER))
-        keep[start + np.flatnonzero(main)[:-MAX_CLICKS]] = False
-        keep[start + np.flatnonzero(~main)[:-MAX_OTHERS]] = False
+        kinds = histories.entries["kind"][start:end]
+        main, shown = (kinds == CLICK) | (kinds == ORDER), kinds == IMPRESSION
+        for marked, limit in ((main, MAX_CLICKS), (shown, MAX_IMPRESSIONS), (~main & ~shown, MAX_OTHERS)):
+            keep[start + np.flatnonzero(marked)[:-limit]] = False
     return keep
 
 
@@ -62,48 +76,96 @@ def _append(
     arrivals: Records,
     attribution_window: float,
 ) -> Indices:
-    positions = np.full(len(arrivals), -1)
+    positions = np.full(len(arrivals), REPEATED)
     duplicate = False
     for index in range(len(arrivals)):
         user, arrival = users[index], arrivals[index]
         end = ends[user]
-        history = entries[max(starts[user], end - MAX_CLICKS - MAX_OTHERS) : end]
+        history = entries[max(starts[user], end - _MAX_ENTRIES) : end]
         if arrival["kind"] != BEHAVIOUR_VALUE:  # a post-click feature is dropped with its event
-            duplicate = arrival["tag"] != 0 and _is_duplicate(history, arrival)
-        if not duplicate:
-            entries[end] = arrival
-            if arrival["kind"] == IMPRESSION:
-                entries[end]["flags"] = _join_impression(history, arrival, attribution_window)
-            elif arrival["kind"] == CLICK or arrival["kind"] == ORDER:
-                entries[end]["flags"] = _join_click(history, arrival, attribution_window)
-            positions[index] = end
-            ends[user] += 1
+            duplicate = _is_duplicate(history, arrival)
+        if duplicate:
+            continue
+        if arrival["kind"] == IMPRESSION and _merge_impression(history, arrival, attribution_window):
+            positions[index] = MERGED
+            continue
+        entries[end] = arrival
+        if arrival["kind"] == IMPRESSION:
+            _join_impression(history, entries[end], attribution_window)
+        elif arrival["kind"] == CLICK or arrival["kind"] == ORDER:
+            _join_click(history, entries[end], attribution_window)
+        positions[index] = end
+        ends[user] += 1
     return positions
 
 
 @kernel
 def _is_duplicate(history: Records, arrival: np.void) -> bool:
-    for entry in history:  # noqa: SIM110 (numba has no generator expressions)
-        if entry["tag"] == arrival["tag"] and entry["kind"] == arrival["kind"]:
-            return True
+    """An event repeats one of its type and item with the same id, or that was served for the same request."""
+    if arrival["tag"] == 0 and not arrival["origin"] & SERVED:
+        return False
+    for entry in history:
+        if entry["item"] == arrival["item"] and entry["kind"] == arrival["kind"]:
+            if arrival["tag"] != 0 and entry["tag"] == arrival["tag"]:
+                return True
+            if entry["origin"] & arrival["origin"] & SERVED and _same_request(entry, arrival):
+                return True
     return False
 
 
 @kernel
-def _join_impression(history: Records, impression: np.void, attribution_window: float) -> int:
-    for entry in history:
+def _merge_impression(history: Records, arrival: np.void, attribution_window: float) -> bool:
+    """Merge a served impression into the shop's report of it, or the report into it. Say if there was one."""
+    if arrival["origin"] & ELSEWHERE:
+        return False
+    best, nearest = -1, attribution_window
+    for position in range(len(history)):
+        entry = history[position]
         if (
-            entry["item"] == impression["item"]
-            and entry["flags"] & (CLICKED | PAIRED) == CLICKED
-            and 0 <= entry["time"] - impression["time"] <= attribution_window
+            entry["item"] == arrival["item"]
+            and (entry["origin"] ^ arrival["origin"]) & SERVED
+            and entry["kind"] == IMPRESSION
+            and not entry["origin"] & (REPORTED | ELSEWHERE)
         ):
-            entry["flags"] |= PAIRED  # the click came first, and has counted as the impression
-            return PAIRED
-    return SHOWN
+            distance = -1.0 if _same_request(entry, arrival) else abs(entry["time"] - arrival["time"])
+            if distance <= nearest:
+                best, nearest = position, distance
+    if best < 0:
+        return False
+    merged = history[best]
+    if arrival["origin"] & SERVED:
+        merged["value"] = arrival["value"]
+    # The shop knows best where it put the item.
+    if arrival["position"] and not (arrival["origin"] & SERVED and merged["position"]):
+        merged["position"] = arrival["position"]
+    merged["tag"] = max(merged["tag"], arrival["tag"])
+    merged["origin"] = SHELF | SERVED | REPORTED
+    if not merged["flags"] & ON_SHELF:
+        merged["flags"] |= ON_SHELF
+        for entry in history[
+            : len(history) if merged["flags"] & PAIRED else 0
+        ]:  # its click is the shelf's too
+            joined = entry["flags"] & (CLICKED | PAIRED | ON_SHELF) == CLICKED | PAIRED
+            if joined and _may_join(merged, entry, attribution_window):
+                _pair(merged, entry)
+                break
+    return True
 
 
 @kernel
-def _join_click(history: Records, arrival: np.void, attribution_window: float) -> int:
+def _join_impression(history: Records, impression: np.void, attribution_window: float) -> None:
+    impression["flags"] = SHOWN | (ON_SHELF if impression["origin"] & SHELF else 0)
+    for entry in history:
+        if entry["flags"] & (CLICKED | PAIRED) == CLICKED and _may_join(
+            impression, entry, attribution_window
+        ):
+            impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
+            _pair(impression, entry)
+            return
+
+
+@kernel
+def _join_click(history: Records, arrival: np.void, attribution_window: float) -> None:
     first, impression, inherited = FIRST, -1, 0
     for position in range(len(history)):
         entry = history[position]
@@ -111,17 +173,48 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
             continue
         age, flags = arrival["time"] - entry["time"], int(entry["flags"])
         if arrival["kind"] == ORDER and entry["kind"] == CLICK and 0 <= age <= attribution_window:
-            return 0
+            return
         if arrival["kind"] == CLICK and entry["kind"] == ORDER and flags and 0 <= -age <= attribution_window:
             inherited |= flags  # the order stood in for this click
             entry["flags"] = 0
         elif flags & CLICKED:
             first = 0
-        elif entry["kind"] == IMPRESSION and not flags & PAIRED and 0 <= age <= attribution_window:
-            impression = position
-    if inherited:
-        return inherited
-    if impression < 0:
-        return CLICKED | SHOWN | first
-    history[impression]["flags"] |= PAIRED
-    return CLICKED | PAIRED | first
+        elif entry["kind"] == IMPRESSION and _may_join(entry, arrival, attribution_window):
+            # A click that is sure to be the shelf's takes the impression from one that only may be.
+            free = not flags & PAIRED or (flags & UNSURE > 0 and _is_sure(entry, arrival))
+            if free and not (impression >= 0 and _same_request(history[impression], arrival)):
+                impression = position
+    arrival["flags"] = inherited or CLICKED | first | (SHOWN if impression < 0 else 0)
+    if not inherited and impression >= 0:
+        _pair(history[impression], arrival)
+
+
+@kernel
+def _may_join(impression: np.void, click: np.void, attribution_window: float) -> bool:
+    if impression["item"] != click["item"]:
+        return False
+    age = click["time"] - impression["time"]
+    if _same_request(impression, click) and (age >= 0 or impression["origin"] & SERVED):  # two clocks
+        return True
+    origins = impression["origin"] | click["origin"]
+    apart = origins & SHELF > 0 and origins & ELSEWHERE > 0
+    return not apart and 0 <= age <= attribution_window
+
+
+@kernel
+def _pair(impression: np.void, click: np.void) -> None:
+    flags = PAIRED
+    if impression["origin"] & SHELF:
+        flags |= ON_SHELF if _is_sure(impression, click) else ON_SHELF | UNSURE
+    impression["flags"] = impression["flags"] & ~UNSURE | flags
+    click["flags"] |= flags
+
+
+@kernel
+def _is_sure(impression: np.void, click: np.void) -> bool:
+    return click["origin"] & SHELF > 0 or _same_request(impression, click)
+
+
+@kernel
+def _same_request(impression: np.void, other: np.void) -> bool:
+    return other["kind"] != ORDER and bool(impression["value"] == other["value"])  # NaN equals nothing

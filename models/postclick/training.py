@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from ..arrays import Floats, Keys, Mask
-from ..data.history import CLICK, ORDER, Histories
+from ..data.history import CLICK, IMPRESSION, ORDER, Histories
 from ..data.join import MAX_OTHERS
 from ..data.sample import SideFeatures, TrainingSample
 from .attribution import Clicks, attribute_clicks, behaviour_names
@@ -162,7 +162,7 @@ def _shrunk_means(
 
 def _complete(histories: Histories, clicks: Clicks) -> Mask:
     """Mark the clicks whose post-click features cannot have been evicted. A history keeps clicks longer."""
-    others = np.flatnonzero(~np.isin(histories.entries["kind"], (CLICK, ORDER)))
+    others = np.flatnonzero(~np.isin(histories.entries["kind"], (IMPRESSION, CLICK, ORDER)))
     starts = np.searchsorted(others, histories.offsets)
     oldest = np.where(np.diff(starts) >= MAX_OTHERS, np.append(others, 0)[starts[:-1]], 0)
     return clicks.places >= oldest[clicks.users]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from ...models.arrays import Floats, Indices, Keys, Mask, Records, offsets_of, ranges
+from ...models.arrays import Floats, Indices, Keys, Mask, Records, ranges
 from ...models.data import join
 from ...models.data.counters import composite_keys, group_item_sums, item_sums
 from ...models.data.decayed import DecayedSums
@@ -18,6 +18,7 @@ from ..serving.broadcast import Broadcast
 from ..settings import IngestSettings
 from ..state.aggregates import EMPTY_SUMS, IDLE_DECAY, Aggregates, counts
 from ..state.users import WEIGHT_SCALE, UserStates
+from .entries import entries_of
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Folded:
     aggregates: Aggregates
     changes: EntryChanges
     repeated: Mask  # for each event
+    merged: Mask  # for each event: it is the second record of an impression that was served and reported
 
 
 def fold(
@@ -58,7 +60,7 @@ def fold(
     arrivals, sources = entries_of(events, items)
     new, places = join.extend(old.histories, users[sources], arrivals, settings.attribution_window)
     places = places[arrivals["kind"] != BEHAVIOUR_VALUE]
-    repeated = places < 0
+    repeated, added = places == join.REPEATED, places[places >= 0]
 
     # Old entries lead each new history. They count afresh if a new event has changed their flags.
     carried = ranges(new.offsets[:-1], old.histories.lengths)
@@ -68,8 +70,8 @@ def fold(
     changes = EntryChanges.between(old.histories, reflagged, new, fresh)
 
     headers, pooled = old.headers, EMPTY_SUMS
-    if broadcast.encoder is not None and not repeated.all():
-        headers, pooled = _pool(old, new, np.sort(places[~repeated]), broadcast.encoder, settings)
+    if broadcast.encoder is not None and len(added):
+        headers, pooled = _pool(old, new, np.sort(added), broadcast.encoder, settings)
 
     # A group's counts hold its members' histories, so a move takes the whole history along.
     kept, moved = join.retained(new), headers["group"] != old.headers["group"]
@@ -96,7 +98,7 @@ def fold(
         if value_model and value_model.has_labeller
         else EMPTY_SUMS,
     )
-    return Folded(states, aggregates, changes, repeated)
+    return Folded(states, aggregates, changes, repeated, places == join.MERGED)
 
 
 def regroup(
@@ -121,32 +123,6 @@ def remove(old: UserStates, now: float, period: float) -> Aggregates:
     return _membership(
         old, gone, EntryChanges.between(old.histories, everything, gone.histories, nothing), now, period
     )
-
-
-def entries_of(events: Events, items: Keys) -> tuple[Records, Indices]:
-    """Return an entry for each event, then one for each of its behaviours, and each entry's event."""
-    entries = np.zeros(len(events), ENTRY)
-    entries["item"], entries["time"], entries["kind"] = items, events.time, events.type
-    entries["value"] = events.amount
-    named = np.flatnonzero(events.id)
-    entries["tag"][named] = keys_of(events.id[named])
-    described = np.flatnonzero(events.behaviour)
-    if not len(described):
-        return entries, np.arange(len(events))
-    behaviours = events.behaviour[described].tolist()
-    names = [name for behaviour in behaviours for name in behaviour]
-    values = np.array([value for behaviour in behaviours for value in behaviour.values()], np.float32)
-    lengths = np.ones(len(events), np.int64)
-    lengths[described] += list(map(len, behaviours))
-    entries, sources = entries.repeat(lengths), np.arange(len(events)).repeat(lengths)
-    places = np.delete(np.arange(len(entries)), offsets_of(lengths)[:-1])
-    entries["kind"][places], entries["tag"][places], entries["value"][places] = (
-        BEHAVIOUR_VALUE,
-        keys_of(names),
-        values,
-    )
-    gaps = places[np.isnan(values)]
-    return np.delete(entries, gaps), np.delete(sources, gaps)
 
 
 def _pool(

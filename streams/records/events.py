@@ -57,6 +57,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     amount: Number | None = None
     request: Text | int | None = None
     source: Text | None = None
+    shelf: Text | None = None
+    position: Number | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Events:
     amount: NDArray[np.float64]  # NaN where absent
     request: Objects
     source: Objects
+    shelf: Objects
+    position: NDArray[np.float64]  # in the list shown, from 1; NaN where absent
 
     @classmethod
     def of(cls, **columns: Any) -> "Events":
