@@ -76,6 +76,7 @@ class _Showings:
 
     users: Indices
     items: Indices
+    positions: Indices  # from 1
     examination: Floats  # the position's weight
     chances: Floats  # of a click, with the position counted and the rivals not
 
@@ -156,7 +157,7 @@ class Shop:
     ) -> Events:
         """Simulate a period in which each visitor sees the window that `windows` gives them.
 
-        A window's impressions come in the order shown. With `browse`, the same visitors also browse the whole
+        A window's impressions carry their `position`. With `browse`, the same visitors also browse the whole
         site. A user's random draws for an item in a period are the same for every policy.
         """
         shown = self._show(windows(self.visitors()))
@@ -204,7 +205,10 @@ class Shop:
 
     def _serve(self, shown: _Showings, impressions: bool) -> list[Events]:
         users, items = shown.users, shown.items
-        parts = [self._impressions(users, items, source="shelf")] if impressions else []
+        parts = []
+        if impressions:
+            seen = self._impressions(users, items, source="shelf")
+            parts.append(replace(seen, position=shown.positions.astype(np.float64)))
         draws = self._uniform(users, items, _CLICK)
         if self.effects.single_choice:
             outside_draws = self._uniform(users, np.full(len(users), _OUTSIDE_OPTION), _CLICK)
@@ -250,7 +254,8 @@ class Shop:
         items = np.array([item for window in shown for item in window], np.int64)
         positions = ranges(np.zeros_like(lengths), lengths)
         examination = self.effects.examination(int(lengths.max(initial=0)))[positions]
-        return _Showings(users, items, examination, examination * self._click_chance(users, items))
+        chances = examination * self._click_chance(users, items)
+        return _Showings(users, items, positions + 1, examination, chances)
 
     def _uniform(self, users: Indices, items: Indices, draw: int) -> Floats:
         """Common random numbers: uniform, and fixed by the seed, the period, the user and the item."""

@@ -193,3 +193,10 @@ def test_the_command_has_no_shelf_and_so_takes_no_effects():
     result = CliRunner().invoke(main, ["simulate", "--fatigue", "0.2"])
     assert result.exit_code == 2
     assert "No such option" in result.output
+
+
+def test_only_the_shelfs_impressions_carry_a_position():
+    events = shop_with().serve(everyone(["sku3", "sku1", "sku3", "sku2"]), impressions=True, browse=True)
+    placed = events[~np.isnan(events.position)]
+    assert len(placed) == len(only(events[events.source == "shelf"], "impression"))
+    assert set(zip(placed.item, placed.position, strict=True)) == {("sku3", 1), ("sku1", 2), ("sku2", 3)}
