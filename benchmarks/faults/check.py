@@ -49,10 +49,10 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     found = Counter((users[owner], item_of[item], time) for owner, (item, time) in entries)
     found.update(record.value for record in read(broker, "dead-letters"))
 
-    trend = Counter()
+    trend, clock = Counter(), aggregates.clock
     for (_, item, time), count in clicks.items():
-        trend[item] += count * 0.5 ** ((aggregates.time - time) / period)
-    sums = aggregates.item_counts.at(aggregates.time).get(keys_of(items))[:, TREND]
+        trend[item] += count * 0.5 ** ((clock.now - clock.moment(time)) / period)
+    sums = aggregates.item_counts.at(clock.now).get(keys_of(items))[:, TREND]
     sizes = np.bincount(rows.groups)
     assigned = {key.decode(): json.loads(row)["group"] for key, row in table(broker, "assignments").items()}
     # Nobody is assigned before the first model, which a short run may not see.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from ..arrays import Keys
+from .clock import TrafficClock
 from .history import Histories
 
 # A progress callback: it takes a stage's name, and the fraction of it that is done.
@@ -19,7 +20,7 @@ def no_progress(stage: str, done: float) -> None:
 
 
 class TrainingSample(msgspec.Struct, frozen=True, kw_only=True):
-    """The whole histories of a uniform sample of users."""
+    """The whole histories of a uniform sample of users. `histories` and `now` are in traffic time."""
 
     users: Keys  # sorted
     histories: Histories
@@ -28,3 +29,10 @@ class TrainingSample(msgspec.Struct, frozen=True, kw_only=True):
     period: float  # seconds
     item_features: SideFeatures = {}  # an item's category is the feature "category", its price "price"
     user_features: SideFeatures = {}
+    clock: TrafficClock = TrafficClock()
+    real_time: tuple[Histories, float] | None = None  # the histories and the watermark in event time
+
+    def in_event_time(self) -> "TrainingSample":
+        """The sample with its events' own times, by which clicks are joined to orders."""
+        histories, now = self.real_time or (self.histories, self.now)
+        return msgspec.structs.replace(self, histories=histories, now=now)

@@ -10,18 +10,20 @@ TICKS = 100  # per period: Eq. 15's batch is one tick of event time
 
 
 def tick_of(time: Floats, period: float) -> Indices:
-    ticks: Indices = np.floor(time * (TICKS / period)).astype(np.int64)
+    ticks: Indices = np.floor(time / (period / TICKS)).astype(np.int64)
     return ticks
 
 
-def pool(embeddings: Floats, groups: Indices, weights: Floats, ticks: Indices, gamma: float) -> DecayedSums:
+def pool(
+    embeddings: Floats, groups: Indices, weights: Floats, ticks: Indices | Floats, gamma: float
+) -> DecayedSums:
     """Eq. 15 for users pooled at the given ticks. A group's row holds Σw·h, then Σw; time is in ticks."""
-    now = int(ticks.max(initial=0))
+    now = float(ticks.max(initial=0))
     decayed = weights * (gamma * (1 - gamma) ** (now - ticks))[:, None]
     sums = _scatter(embeddings, groups, decayed, int(groups.max(initial=0)) + 1)
     touched = np.flatnonzero(sums.any(axis=1))
     rates = np.full(sums.shape[1], -np.log1p(-gamma))
-    return DecayedSums(touched.astype(np.uint64), sums[touched].astype(np.float32), rates, float(now))
+    return DecayedSums(touched.astype(np.uint64), sums[touched].astype(np.float32), rates, now)
 
 
 def means(pooled: DecayedSums, centres: Floats) -> Floats:

@@ -21,6 +21,7 @@ def train_value_model(
     sample: TrainingSample, objective: str, attribution_window: float, seed: int
 ) -> ValueModel:
     """Raises ValueError if the sample lacks what the objective needs."""
+    sample = sample.in_event_time()
     categories, names = Categories.of(sample.item_features), behaviour_names(sample.histories)
     clicks = attribute_clicks(sample.histories, names, attribution_window)
     if objective == "engagement":
@@ -156,7 +157,10 @@ def _prices(features: SideFeatures) -> dict[int, float]:
 def _shrunk_means(
     sample: TrainingSample, categories: Categories, items: Keys, times: Floats, outcomes: Floats
 ) -> ShrunkMeans:
-    evidence = evidence_of(items, times, outcomes, sample.now, sample.period)
+    clock = sample.clock
+    evidence = evidence_of(
+        items, clock.traffic_time(times), outcomes, clock.moment(sample.now), sample.period
+    )
     return ShrunkMeans.of(items, categories.find(items), categories.names, outcomes, evidence)
 
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from ..arrays import Floats, Keys
+from ..data.clock import TrafficClock
 from ..data.decayed import DecayedSums
 from ..data.history import Histories
 from .attribution import affected, attribute_clicks
@@ -44,15 +46,17 @@ class ValueModel(msgspec.Struct, frozen=True, kw_only=True):
         """Whether ingest has to label clicks as they arrive."""
         return self.labeller is not None
 
-    def evidence(self, histories: Histories, now: float, period: float) -> DecayedSums:
+    def evidence(self, histories: Histories, clock: TrafficClock, period: float) -> DecayedSums:
         """By item, the decayed sum and count of the labels of the clicks that have behaviours."""
         assert self.labeller is not None
         clicks = attribute_clicks(histories, self.labeller.names, self.labeller.attribution_window)
         items, times = clicks.items[clicks.has_features], clicks.times[clicks.has_features]
         labels = self.labeller.label(items, clicks.features[clicks.has_features])
-        return evidence_of(items, times, labels, now, period)
+        return evidence_of(items, clock.traffic_time(times), labels, clock.now, period)
 
-    def evidence_delta(self, old: Histories, new: Histories, now: float, period: float) -> DecayedSums:
+    def evidence_delta(
+        self, old: Histories, new: Histories, clock: TrafficClock, period: float
+    ) -> DecayedSums:
         """What a batch adds to the evidence. Each new history starts with the old one's entries."""
         assert self.labeller is not None
         positions = np.flatnonzero(
@@ -63,8 +67,13 @@ class ValueModel(msgspec.Struct, frozen=True, kw_only=True):
         positions = positions[positions < np.repeat(old.offsets[1:], after.lengths)]
         before = Histories(np.searchsorted(positions, old.offsets), old.entries.take(positions))
         return DecayedSums.merge(
-            [self.evidence(after, now, period), self.evidence(before, now, period).scaled(-1)]
+            [self.evidence(after, clock, period), self.evidence(before, clock, period).scaled(-1)]
         )
+
+    def on_clock(self, clock: TrafficClock) -> "ValueModel":
+        """Date the trained evidence in traffic time, so that it adds to the evidence streamed since."""
+        evidence = replace(self.outcome.evidence, time=clock.moment(self.outcome.evidence.time))
+        return replace(self, outcome=replace(self.outcome, evidence=evidence))
 
     def per_click(
         self, items: Keys, streamed: DecayedSums | None, categories: Sequence[str | None], prices: Floats

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from ..data.clock import TrafficClock
 from ..data.history import clicked
 from ..data.sample import Progress, TrainingSample, no_progress
 from ..forecast.forecaster import FeatureNames
@@ -53,6 +54,7 @@ def train(
     settings = NetworkSettings(min(groups, len(sample.users)), dimension, gamma, strategy, device)
     if previous and (previous.encoder.table.shape[1], previous.period) != (dimension, sample.period):
         previous = None
+    previous = previous and _on_clock(previous, sample.clock)
     try:
         with _deterministic(seed):
             model = _train(sample, settings, version, previous, params, np.random.default_rng(seed), progress)
@@ -61,6 +63,13 @@ def train(
     if not _finite(model):
         raise ModelRejectedError("the forecast's weights are not finite")
     return model
+
+
+def _on_clock(model: ClickModel, clock: TrafficClock) -> ClickModel:
+    """Move a model's times past the stretches that the clock has skipped since its training."""
+    shift, checkpoint = max(clock.moment(model.time) - model.time, 0), model.checkpoint
+    checkpoint = checkpoint and msgspec.structs.replace(checkpoint, time=checkpoint.time + shift)
+    return msgspec.structs.replace(model, time=model.time + shift, checkpoint=checkpoint)
 
 
 def _train(

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...models.arrays import Floats, Indices, Keys, Mask, Records, ranges
 from ...models.data import join
+from ...models.data.clock import TrafficClock
 from ...models.data.counters import composite_keys, group_item_sums, item_sums
 from ...models.data.decayed import DecayedSums
 from ...models.data.history import BEHAVIOUR_VALUE, CLICKED, ENTRY, SHOWN, Histories, clicked
@@ -52,10 +53,11 @@ def fold(
     users: Indices,
     events: Events,
     now: float,
+    clock: TrafficClock,
     broadcast: Broadcast,
     settings: IngestSettings,
 ) -> Folded:
-    """Fold events, none later than `now`, into the states of their `users`."""
+    """Fold events, none later than `now`, into the states of their `users`. Counts decay on the `clock`."""
     period, items = settings.period, keys_of(events.item)
     arrivals, sources = entries_of(events, items)
     new, places = join.extend(old.histories, users[sources], arrivals, settings.attribution_window)
@@ -71,7 +73,7 @@ def fold(
 
     headers, pooled = old.headers, EMPTY_SUMS
     if broadcast.encoder is not None and len(added):
-        headers, pooled = _pool(old, new, np.sort(added), broadcast.encoder, settings)
+        headers, pooled = _pool(old, new, np.sort(added), broadcast.encoder, clock, settings)
 
     # A group's counts hold its members' histories, so a move takes the whole history along.
     kept, moved = join.retained(new), headers["group"] != old.headers["group"]
@@ -83,8 +85,11 @@ def fold(
     numbers = (changes.entries["time"][clicks] // period).astype(np.int64)
     distinct, firsts = np.unique(items, return_index=True)
     aggregates = msgspec.structs.replace(
-        _membership(old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), now, period),
-        item_counts=item_sums(changes.entries, now, period, changes.signs),
+        _membership(
+            old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), clock, period
+        ),
+        time=now,
+        item_counts=item_sums(clock.entries(changes.entries), clock.now, period, changes.signs),
         clicks_by_period=counts(
             composite_keys(changes.entries["item"][clicks], numbers), changes.signs[clicks], now
         ),
@@ -94,7 +99,7 @@ def fold(
         encoder_version=broadcast.encoder.version if broadcast.encoder else 0,
         pooled=pooled,
         value_version=broadcast.models.value_version if broadcast.models else 0,
-        label_sums=value_model.evidence_delta(old.histories, new, now, period)
+        label_sums=value_model.evidence_delta(old.histories, new, clock, period)
         if value_model and value_model.has_labeller
         else EMPTY_SUMS,
     )
@@ -102,7 +107,7 @@ def fold(
 
 
 def regroup(
-    old: UserStates, encoder: UserEncoder, now: float, period: float
+    old: UserStates, encoder: UserEncoder, clock: TrafficClock, period: float
 ) -> tuple[UserStates, Aggregates]:
     """Put users who have sent nothing new into their nearest groups (Eq. 17)."""
     headers = old.headers.copy()
@@ -112,21 +117,26 @@ def regroup(
     moved = (headers["group"] != old.headers["group"])[old.histories.owners]
     states = UserStates(headers, old.histories)
     return states, _membership(
-        old, states, EntryChanges.between(old.histories, moved, old.histories, moved), now, period
+        old, states, EntryChanges.between(old.histories, moved, old.histories, moved), clock, period
     )
 
 
-def remove(old: UserStates, now: float, period: float) -> Aggregates:
+def remove(old: UserStates, clock: TrafficClock, period: float) -> Aggregates:
     """Take users out of their groups."""
     gone = UserStates(old.headers, Histories.empty(len(old)))
     everything, nothing = np.ones(len(old.histories.entries), bool), np.zeros(0, bool)
     return _membership(
-        old, gone, EntryChanges.between(old.histories, everything, gone.histories, nothing), now, period
+        old, gone, EntryChanges.between(old.histories, everything, gone.histories, nothing), clock, period
     )
 
 
 def _pool(
-    old: UserStates, new: Histories, places: Indices, encoder: UserEncoder, settings: IngestSettings
+    old: UserStates,
+    new: Histories,
+    places: Indices,
+    encoder: UserEncoder,
+    clock: TrafficClock,
+    settings: IngestSettings,
 ) -> tuple[Records, DecayedSums]:
     """Pool each user once for every tick with an event of theirs, as they stand at its end (Eq. 15).
 
@@ -153,27 +163,29 @@ def _pool(
     # Where an earlier batch pooled the user in the same tick, that pooling is taken back.
     again = users[(ticks == old.headers["tick"][users]) & (old.headers["encoder"][users] == encoder.version)]
     former, offsets = old.headers.take(again), old.histories.offsets
-    return headers, pooling.pool(
+    pooled = pooling.pool(
         np.concatenate(
             (embeddings, encoder.embed_spans(old.histories.entries, offsets[again], offsets[again + 1]))
         ),
         np.concatenate((nearest, former["nearest"])),
         np.concatenate((shares, -former["weights"].astype(np.float32))) / WEIGHT_SCALE,
-        np.concatenate((ticks, former["tick"])),
+        clock.steps(np.concatenate((ticks, former["tick"])), settings.period / pooling.TICKS),
         settings.gamma,
     )
+    return headers, pooled.at(float(pooling.tick_of(np.array(clock.now), settings.period)))
 
 
 def _membership(
-    old: UserStates, new: UserStates, changes: EntryChanges, now: float, period: float
+    old: UserStates, new: UserStates, changes: EntryChanges, clock: TrafficClock, period: float
 ) -> Aggregates:
     """The change to the groups' sizes and counts. A user counts while they have a history."""
     present = np.concatenate((-np.sign(old.histories.lengths), np.sign(new.histories.lengths)))
     groups = np.where(changes.signs < 0, old.groups[changes.users], new.groups[changes.users])
     return Aggregates(
-        time=now,
-        sizes=counts(np.concatenate((old.groups, new.groups)).astype(np.uint64), present, now),
-        group_item_counts=group_item_sums(changes.entries, groups, now, period, changes.signs),
+        sizes=counts(np.concatenate((old.groups, new.groups)).astype(np.uint64), present, clock.now),
+        group_item_counts=group_item_sums(
+            clock.entries(changes.entries), groups, clock.now, period, changes.signs
+        ),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...models.arrays import Indices, Keys
 from ...models.codec import pack, unpack
+from ...models.data.history import IMPRESSION
 from ...models.hashing import keys_of
 from ..records.events import FORGET, TYPES, Events, Reject
 from ..records.times import iso
@@ -39,6 +40,7 @@ class Partition:
         self.store = store
         self.aggregate_log = AggregateLog(store.scan(AGGREGATES))
         self.watermark = self.aggregate_log.watermark
+        self.traffic = self.aggregate_log.traffic
         self._rows: dict[bytes, bytes | None] = {}
         self._assignments: dict[str, int | None] = {}
         self._deltas: list[Aggregates] = []
@@ -101,7 +103,9 @@ class Partition:
             self.count({"expired": int(idle.sum())})
             keys, old = [keys[user] for user in np.flatnonzero(~idle)], old.take(np.flatnonzero(~idle))
         if broadcast.encoder is not None and keys:
-            new, aggregates = folding.regroup(old, broadcast.encoder, now, self.settings.period)
+            new, aggregates = folding.regroup(
+                old, broadcast.encoder, self.traffic.clock, self.settings.period
+            )
             if len(moved := self._assign(keys, old, new)):
                 self._rows.update(zip((keys[user] for user in moved), new.take(moved).encode(), strict=True))
                 self._deltas.append(aggregates)
@@ -114,7 +118,8 @@ class Partition:
         if self._deltas or counters:
             if self._holdout is None:
                 self._record_holdout()
-            delta = Aggregates.merge([*self._deltas, Aggregates(time=self.watermark.time, counters=counters)])
+            latest = Aggregates(time=self.watermark.time, traffic=self.traffic, counters=counters)
+            delta = Aggregates.merge([*self._deltas, latest])
             changeset.rows.update(self.aggregate_log.append(delta, self.watermark, self.settings.period))
         self._rows, self._assignments, self._deltas, self._counters = {}, {}, [], Counter()
         return changeset
@@ -138,9 +143,15 @@ class Partition:
         if rejects:
             events, users, positions = events[~late], users[~late], positions[~late]
 
+        self.traffic = self.traffic.advance(
+            events.time, hashes[users], events.type != IMPRESSION, self.settings.period
+        )
+
         keys = [user_key(user) for user in places]
         old = self._read(keys)
-        folded = folding.fold(old, users, events, self.watermark.time, broadcast, self.settings)
+        folded = folding.fold(
+            old, users, events, self.watermark.time, self.traffic.clock, broadcast, self.settings
+        )
         active = np.unique(users[~folded.repeated])
         if len(active) == len(keys):
             self._rows.update(zip(keys, folded.states.encode(), strict=True))
@@ -180,7 +191,7 @@ class Partition:
 
     def _remove(self, keys: list[bytes]) -> None:
         old, users = self._read(keys), [user_of(key) for key in keys]
-        self._deltas.append(folding.remove(old, self.watermark.time, self.settings.period))
+        self._deltas.append(folding.remove(old, self.traffic.clock, self.settings.period))
         self._count_arms(keys_of(users)[old.histories.lengths > 0], -1)
         self._rows.update(dict.fromkeys(keys))
         self._assignments.update(dict.fromkeys(users))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...models.arrays import Floats, Indices
+from ...models.data.clock import TrafficClock
 from ...models.data.counters import RealtimeFeatures
 from ...models.data.history import Histories
 from ...models.gnn import pooling
@@ -80,7 +81,8 @@ def build_problem(
     chosen = choose_candidates(eligible, weights, wanted, shelf.k, eligibility)
 
     means = _group_means(aggregates, models.click_model) if models else np.zeros((1, 1), np.float32)
-    sizes, counts = aggregates.group_sizes(len(means)), aggregates.item_counts.at(aggregates.time)
+    clock = aggregates.clock
+    sizes, counts = aggregates.group_sizes(len(means)), aggregates.item_counts.at(clock.now)
     features = RealtimeFeatures.of(
         eligible.keys[chosen], counts, aggregates.group_item_counts, sizes, means, settings.ingest.period
     )
@@ -93,14 +95,14 @@ def build_problem(
         scores = np.concatenate((model.group_forecast(features), newcomer)) * weights
         rows = scores, np.append(sizes, model.newcomers), np.arange(len(scores))
         if shelf.selection == "members":
-            rows = _with_members(*rows, sample, model, features, weights, shelf.members)
+            rows = _with_members(*rows, sample, clock, model, features, weights, shelf.members)
     else:  # the fallback: a count with a half-life of one period holds 1 / ln 2 periods of clicks
         trend = eligible.trend[chosen] * weights * np.log(2) / max(sizes.sum(), 1)
         scores = np.tile(trend.astype(np.float32), (len(sizes) + 1, 1))
         rows = scores[:-1], np.maximum(sizes, 1), np.arange(len(sizes))
     items = [eligible.items[place] for place in chosen]
     return SelectionProblem(
-        scored=ScoredItems(items, features, weights.astype(np.float32), scores),
+        scored=ScoredItems(items, features, weights.astype(np.float32), scores, clock, aggregates.time),
         preferences=rows[0],
         sizes=rows[1],
         groups=rows[2],
@@ -124,13 +126,15 @@ def _value_per_click(
     current = aggregates.value_version == models.value_version and len(aggregates.label_sums.keys)
     labels = aggregates.label_sums if current else None
     prices = catalogue_column(eligible.items, eligibility.catalogue, "price", np.nan)
-    return weights * models.value_model.per_click(eligible.keys, labels, eligible.categories, prices)
+    value_model = models.value_model.on_clock(aggregates.clock)
+    return weights * value_model.per_click(eligible.keys, labels, eligible.categories, prices)
 
 
 def _group_means(aggregates: Aggregates, model: ClickModel) -> Floats:
     """The moving average: where training left it, and what the folds have added under the same encoder."""
     current = aggregates.encoder_version == model.encoder.version
-    pooled = add([model.pooled, aggregates.pooled]) if current else model.pooled
+    tick = model.period / pooling.TICKS
+    pooled = add([model.pooled, aggregates.pooled], aggregates.clock, tick) if current else model.pooled
     return pooling.means(pooled, model.encoder.centres)
 
 
@@ -139,6 +143,7 @@ def _with_members(
     sizes: Floats,
     groups: Indices,
     sample: FrozenUserSample,
+    clock: TrafficClock,
     model: ClickModel,
     features: RealtimeFeatures,
     weights: Floats,
@@ -146,13 +151,14 @@ def _with_members(
 ) -> tuple[Floats, Floats, Indices]:
     """Put about `count` sampled members in the place of each group that has any in the sample."""
     users, states = sample.read()
+    histories = clock.histories(states.histories)
     user_groups = np.minimum(states.groups, len(features.sizes) - 1)
     members, shares = sample_users(
-        users, states.histories, user_groups, features.sizes, count, features.now, features.period
+        users, histories, user_groups, features.sizes, count, features.now, features.period
     )
     if not len(members):
         return scores, sizes, groups
-    personal = model.forecast(states.histories.take(members), user_groups[members], features) * weights
+    personal = model.forecast(histories.take(members), user_groups[members], features) * weights
     whole = np.setdiff1d(groups, user_groups)
     return (
         np.concatenate((personal, scores[whole])),

@@ -93,7 +93,7 @@ def build_snapshot(
         upper_bound=bound,
         gap=relative_gap(value, bound),
         model_version=problem.model_version,
-        event_time=iso(scored.features.now),
+        event_time=iso(scored.watermark or scored.features.now),
         events=problem.events,
         fallback=problem.model_version is None,
         short=len(columns) < k,

@@ -24,6 +24,7 @@ from ..state.aggregates import Aggregates
 from ..state.chunks import Assembler
 from ..state.store import AGGREGATES, USER
 from ..state.stored_settings import StoredSettings
+from ..state.traffic import Traffic
 from ..state.user_sample import UserSample
 from ..state.users import is_user_state
 
@@ -103,6 +104,11 @@ class AggregatesView:
     def time(self) -> float:
         """The latest watermark."""
         return max((each.watermark.time for each in self.logs.values()), default=0.0)
+
+    @property
+    def traffic_now(self) -> float:
+        """The event time that the traffic has reached, which no lone event moves far."""
+        return Traffic.merge([each.traffic for each in self.logs.values()]).clock.now
 
     @property
     def events(self) -> int:

@@ -87,7 +87,7 @@ class PersonalPolicy:
         groups = np.minimum(states.groups, len(kset.groups) - 1)
         scores = scored.scores[np.where(known, groups, -1)]
         if self.scorer is not None and known.any():
-            histories = states.histories.take(np.flatnonzero(known))
+            histories = scored.clock.histories(states.histories.take(np.flatnonzero(known)))
             scores[known] = self.scorer(histories, groups[known]) * scored.weights
         windows = best_windows(scores, kset.w)
         return with_exploration(windows, users.keys, kset.exploring, len(kset.items), kset.version)

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from ...models.arrays import Floats, Indices
 from ...models.codec import Migrations
+from ...models.data.clock import TrafficClock
 from ...models.data.counters import RealtimeFeatures
 from ..records.kset import KSet
 from ..records.rules import ShelfRules
@@ -24,10 +25,17 @@ class ScoredItems(msgspec.Struct, frozen=True):
     features: RealtimeFeatures
     weights: Floats  # (N,) turn an item's expected clicks into the objective
     scores: Floats  # (P + 1, N) the weighted group-item preferences; the last row is an unknown user's
+    clock: TrafficClock = TrafficClock()  # puts a history in the traffic time of `features`
+    watermark: float | None = None  # release 0.1 stored none: there it is `features.now`
 
     def take(self, columns: Indices) -> "ScoredItems":
         items = [self.items[column] for column in columns]
-        return ScoredItems(items, self.features.take(columns), self.weights[columns], self.scores[:, columns])
+        features, weights, scores = (
+            self.features.take(columns),
+            self.weights[columns],
+            self.scores[:, columns],
+        )
+        return structs.replace(self, items=items, features=features, weights=weights, scores=scores)
 
 
 class ServingSnapshot(msgspec.Struct, frozen=True, kw_only=True):

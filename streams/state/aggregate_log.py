@@ -14,6 +14,7 @@ from ..records.times import spell
 from . import chunks, migrations
 from .aggregates import Aggregates
 from .store import AGGREGATES
+from .traffic import Traffic
 from .watermark import Watermark
 
 SLOTS = 256
@@ -71,6 +72,13 @@ class AggregateLog:
                 f"the state was folded with a period of {spell(self.period)}, not {spell(period)}: "
                 f"pass --period {spell(self.period)}, or start a new state"
             )
+
+    @property
+    def traffic(self) -> Traffic:
+        """The meter as the last record left it."""
+        if not self._parts:
+            return Traffic()
+        return msgspec.structs.replace(self._parts[-1].traffic, clock=self._parts[-1].clock)
 
     def parts(self) -> list[Aggregates]:
         """Aggregates that add up to the whole."""

@@ -7,8 +7,11 @@ import msgspec
 import numpy as np
 
 from ...models.arrays import Floats, Keys, Mask, find
+from ...models.data.clock import TrafficClock
 from ...models.data.counters import SUFFIX_MASK
 from ...models.data.decayed import DecayedSums
+from ...models.gnn.pooling import TICKS
+from .traffic import Traffic
 
 # What one partition keeps. The rest is added up under item key 0, so that totals stay right.
 MAX_ITEMS = 65_536
@@ -22,6 +25,7 @@ EMPTY_SUMS = DecayedSums(np.zeros(0, np.uint64), np.zeros((0, 0), np.float32), n
 
 class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
     time: float = 0.0  # the watermark
+    traffic: Traffic = Traffic()
     counters: dict[str, int] = {}  # such as "events/click" and "rejected/time"
     sizes: DecayedSums = EMPTY_SUMS  # users, by group
     item_counts: DecayedSums = EMPTY_SUMS  # decayed counts, by item
@@ -40,6 +44,8 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
         """Add aggregates. Sums that belong to an older encoder or value model are left out."""
         encoder_version = max((part.encoder_version for part in parts), default=0)
         value_version = max((part.value_version for part in parts), default=0)
+        traffic = Traffic.merge([part.traffic for part in parts])
+        clock, tick = traffic.clock, traffic.period / TICKS
         counters: Counter[str] = Counter()
         names: dict[int, str] = {}
         categories: dict[int, str] = {}
@@ -49,18 +55,21 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
             categories |= part.categories
         return cls(
             time=max((part.time for part in parts), default=0.0),
+            traffic=traffic,
             counters=dict(counters),
             sizes=add([part.sizes for part in parts]),
-            item_counts=add([part.item_counts for part in parts]),
-            group_item_counts=add([part.group_item_counts for part in parts]),
+            item_counts=add([part.item_counts for part in parts], clock),
+            group_item_counts=add([part.group_item_counts for part in parts], clock),
             clicks_by_period=add([part.clicks_by_period for part in parts]),
             item_activity=add([part.item_activity for part in parts]),
             item_ids=names,
             categories=categories,
             encoder_version=encoder_version,
-            pooled=add([part.pooled for part in parts if part.encoder_version == encoder_version]),
+            pooled=add(
+                [part.pooled for part in parts if part.encoder_version == encoder_version], clock, tick
+            ),
             value_version=value_version,
-            label_sums=add([part.label_sums for part in parts if part.value_version == value_version]),
+            label_sums=add([part.label_sums for part in parts if part.value_version == value_version], clock),
         )
 
     def bounded(self, period: float) -> "Aggregates":
@@ -91,6 +100,11 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     @property
+    def clock(self) -> TrafficClock:
+        """The clock on which the counts decay. Until traffic has been metered, it stands at the watermark."""
+        return self.traffic.clock if self.traffic.clock.now else TrafficClock(self.time)
+
+    @property
     def has_items(self) -> bool:
         return len(self.item_activity.keys) > 0
 
@@ -111,10 +125,14 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
         return current.keys & ~SUFFIX_MASK, current.values.ravel()
 
 
-def add(parts: Sequence[DecayedSums]) -> DecayedSums:
-    """Merge sums, any of which may be NOTHING."""
+def add(
+    parts: Sequence[DecayedSums], clock: TrafficClock | None = None, step: float | None = None
+) -> DecayedSums:
+    """Merge sums, any of which may be EMPTY_SUMS. They decay in event time, unless a `clock` is given."""
     real = [part for part in parts if len(part.rates)]
-    return DecayedSums.merge(real) if real else EMPTY_SUMS
+    if not real:
+        return EMPTY_SUMS
+    return clock.add(real, step) if clock else DecayedSums.merge(real)
 
 
 def counts(keys: Keys, amounts: Floats, time: float, rate: float = 0.0) -> DecayedSums:

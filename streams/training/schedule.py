@@ -11,7 +11,7 @@ class TrainingInputs:
     """What a training ran on, or would run on now."""
 
     events: int
-    time: float  # the watermark
+    time: float  # the traffic clock's `now`
     settings: ModelSettings
 
     @classmethod

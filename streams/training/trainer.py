@@ -30,11 +30,14 @@ def sample_of(
     period: float,
 ) -> TrainingSample:
     users, states = users_sampled.read()
+    clock = aggregates.clock
     return TrainingSample(
         users=users,
-        histories=states.histories,
+        histories=clock.histories(states.histories),
         share=users_sampled.share,
-        now=aggregates.time,
+        now=clock.now,
+        clock=clock,
+        real_time=(states.histories, aggregates.time),
         period=period,
         item_features=_item_features(aggregates, catalogue),
         user_features=dict(zip(keys_of(user_features).tolist(), user_features.values(), strict=True)),

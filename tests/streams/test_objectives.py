@@ -84,9 +84,9 @@ def test_late_and_shuffled_events_leave_the_labels_of_an_offline_pass(engine, si
         engine.fold(events(rows[start : start + size]))
     aggregates, items = engine.aggregates(), keys_of(["i0", "i1", "i2"])
     in_time = sample_of(sorted(rows, key=lambda row: row[2])).histories
-    expected = engine.broadcast.models.value_model.evidence(in_time, aggregates.time, HOUR).get(items)
+    expected = engine.broadcast.models.value_model.evidence(in_time, aggregates.clock, HOUR).get(items)
     assert expected.min() > 0
-    np.testing.assert_allclose(aggregates.label_sums.at(aggregates.time).get(items), expected)
+    np.testing.assert_allclose(aggregates.label_sums.get(items), expected)
 
 
 def test_a_behaviour_past_the_window_joins_nothing(engine):
