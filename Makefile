@@ -44,6 +44,10 @@ bench-solver: $(READY)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.solver $(ARGS)
 
+bench-loop: $(READY)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable '.[bench-loop]'
+	$(BIN)/python -m benchmarks.loop $(ARGS)
+
 bench-%: $(READY)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 

@@ -24,6 +24,7 @@ class SardinePlan:
     environment: str
     users: int
     visits: float  # the median shopper's rate, per period
+    has_site_clicks = False
 
     def make(self, seed: int) -> World:
         return SardineWorld(self, seed)

@@ -27,6 +27,10 @@ class ShopPlan:
     backfill: int = 0  # periods of site-wide events, in place of the random windows
     served: bool = False  # the shop sends bare clicks, and showings are known only from the API's record
 
+    @property
+    def has_site_clicks(self) -> bool:
+        return self.site_wide or self.backfill > 0
+
     def make(self, seed: int) -> World:
         return ShopWorld(self, seed)
 

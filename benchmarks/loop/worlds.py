@@ -17,6 +17,8 @@ from combk.ops.simulator.effects import ShelfEffects
 from combk.ops.simulator.settings import ShopSettings
 
 SEEDS = (0, 1, 2)
+KAFKA_WORLD = "served"
+LONG_WORLD = "plain"  # without fatigue, satiety or drift, so nothing but the policy can lower its clicks
 VISITS = 0.5  # the median shopper comes six times in a run, and about 45% of all come in a period
 POSITION_BIAS = 0.7  # the tenth place is seen a fifth as often as the first
 POSITION = ShelfEffects(position_bias=POSITION_BIAS)
