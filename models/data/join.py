@@ -140,12 +140,11 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
         merged["position"] = arrival["position"]
     merged["tag"] = max(merged["tag"], arrival["tag"])
     merged["origin"] = SHELF | SERVED | REPORTED
-    if not merged["flags"] & ON_SHELF:
-        merged["flags"] |= ON_SHELF
-        for entry in history[
-            : len(history) if merged["flags"] & PAIRED else 0
-        ]:  # its click is the shelf's too
-            joined = entry["flags"] & (CLICKED | PAIRED | ON_SHELF) == CLICKED | PAIRED
+    before = merged["flags"] & (PAIRED | ON_SHELF | UNSURE)
+    merged["flags"] |= ON_SHELF
+    if before & PAIRED and before != PAIRED | ON_SHELF:  # its click is now the shelf's, or now sure to be
+        for entry in history:
+            joined = entry["flags"] & (CLICKED | PAIRED | ON_SHELF | UNSURE) == CLICKED | before
             if joined and _may_join(merged, entry, attribution_window):
                 _pair(merged, entry)
                 break
@@ -186,7 +185,19 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
                 impression = position
     arrival["flags"] = inherited or CLICKED | first | (SHOWN if impression < 0 else 0)
     if not inherited and impression >= 0:
+        if history[impression]["flags"] & PAIRED:
+            _release(history, history[impression], attribution_window)
         _pair(history[impression], arrival)
+
+
+@kernel
+def _release(history: Records, impression: np.void, attribution_window: float) -> None:
+    """The unsure click that held this impression was not the shelf's, and counts as shown by itself."""
+    for entry in history:
+        unsure = entry["flags"] & (CLICKED | UNSURE) == CLICKED | UNSURE
+        if unsure and _may_join(impression, entry, attribution_window):
+            entry["flags"] = entry["flags"] & ~(PAIRED | ON_SHELF | UNSURE) | SHOWN
+            return
 
 
 @kernel
@@ -207,7 +218,7 @@ def _pair(impression: np.void, click: np.void) -> None:
     if impression["origin"] & SHELF:
         flags |= ON_SHELF if _is_sure(impression, click) else ON_SHELF | UNSURE
     impression["flags"] = impression["flags"] & ~UNSURE | flags
-    click["flags"] |= flags
+    click["flags"] = click["flags"] & ~UNSURE | flags
 
 
 @kernel
