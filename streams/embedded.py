@@ -132,7 +132,7 @@ class Engine:
 
     def train(self, progress: Progress = no_progress) -> None:
         """Train on all that has been folded, unless nothing has changed since the last time."""
-        events, setup = self.aggregates().events, self.setup
+        events, setup = self.aggregates().arrivals, self.setup
         inputs = _digest(events, structs.replace(setup, rules=ShelfRules()))
         if self._store.get([store.TRAINED]) != [inputs]:
             models = trainer.fit(self.sample(), self.broadcast.models, events, setup.settings, progress)
@@ -149,7 +149,7 @@ class Engine:
     def select(self) -> KSet:
         """Solve, publish as the control allows, return the live K-set. Skipped if no input has changed."""
         models, control, eligibility = self.broadcast.models, self._control, self.eligibility
-        inputs = _digest(self.aggregates().events, self.setup, models and models.version, control)
+        inputs = _digest(self.aggregates().arrivals, self.setup, models and models.version, control)
         if self._store.get([store.SELECTED]) != [inputs]:
             self.finish_sweep()
             live, settings = self.live, self.setup.settings

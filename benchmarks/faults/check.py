@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from combk.models.data.counters import TREND
+from combk.models.data.history import IMPRESSION
 from combk.models.hashing import keys_of
 from combk.streams.kafka.broker import Broker
 from combk.streams.state.aggregate_log import AggregateLog
@@ -39,15 +40,23 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
             clicks[event["user"], event["item"], event["time"]] += 1
         except ValueError:
             bad[record.value] += 1
-    items = list({item for _, item, _ in clicks})
+    windows = [json.loads(record.value) for record in read(broker, "served")]
+    # An API writes a window again if it has not heard that Kafka has it.
+    distinct = {window["request"]: window for window in windows}.values()
+    shown = Counter((each["user"], item, each["time"]) for each in distinct for item in each["items"])
+    items = list({item for _, item, _ in clicks + shown})
     item_of = dict(zip(keys_of(items).tolist(), items, strict=True))
 
     users, rows, aggregates = _decode_changelog(broker)
     entries = zip(
-        rows.histories.owners.tolist(), rows.histories.entries[["item", "time"]].tolist(), strict=True
+        rows.histories.owners.tolist(), rows.histories.entries[["item", "time", "kind"]].tolist(), strict=True
     )
-    found = Counter((users[owner], item_of[item], time) for owner, (item, time) in entries)
-    found.update(record.value for record in read(broker, "dead-letters"))
+    found, found_shown = Counter(), Counter()
+    for owner, (item, time, kind) in entries:
+        (found_shown if kind == IMPRESSION else found)[users[owner], item_of[item], time] += 1
+    letters = read(broker, "dead-letters")
+    found.update(each.value for each in letters if dict(each.headers)["combk.reason"] != b"repeated")
+    early = aggregates.counters.get("served/ahead", 0)  # read before their partition's first click
 
     trend, clock = Counter(), aggregates.clock
     for (_, item, time), count in clicks.items():
@@ -60,14 +69,17 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     counted = {
         "events/click": clicks.total(),
         "rejected/malformed": bad.total(),
-        "arm_users/combk": len({user for user, _, _ in clicks}),
+        "served/folded": found_shown.total(),
+        "rejected/repeated": sum(len(window["items"]) for window in windows) - shown.total(),
+        "arm_users/combk": len({user for user, _, _ in clicks + found_shown}),
     }
     versions = [json.loads(record.value)["version"] for record in read(broker, "kset")]
     return {
         "records": clicks.total() + bad.total(),
+        "windows": len(distinct),
         "ksets": len(versions),
-        "lost": (clicks + bad - found).total(),
-        "doubled": (found - clicks - bad).total(),
+        "lost": (clicks + bad - found).total() + abs((shown - found_shown).total() - early),
+        "doubled": (found - clicks - bad).total() + (found_shown - shown).total(),
         "wrong_counters": sum(aggregates.counters.get(name, 0) != count for name, count in counted.items()),
         "wrong_sums": int((~np.isclose(sums, [trend[item] for item in items], rtol=1e-4, atol=1e-4)).sum()),
         "wrong_sizes": int((aggregates.group_sizes(len(sizes)) != sizes).sum()),

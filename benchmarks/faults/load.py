@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,6 @@ from contextlib import suppress
 from aiokafka.partitioner import DefaultPartitioner
 
 from benchmarks.faults.probe import Probe
-from tests.support.wire import NOON
 
 PARTITIONS = range(4)
 USERS = 50_000  # enough that no history reaches its cap, where old clicks would look lost
@@ -27,11 +27,14 @@ def some_user(rng: random.Random) -> int:
 
 
 def _clicks(rng: random.Random) -> Iterator[dict[str, object]]:
-    """Clicks without ids, so that nothing but the checkpoints keeps them from counting twice."""
-    for number in itertools.count():
+    """Clicks without ids, so that nothing but the checkpoints keeps them from counting twice.
+
+    They carry the wall clock, as a live shop's do, so that the windows served are folded too.
+    """
+    while True:
         user = some_user(rng)
         rank = rng.randrange(2 if rng.random() < 0.6 else _ITEMS // TASTES)
-        yield {"user": f"u{user}", "item": f"sku{rank * TASTES + user % TASTES}", "time": NOON + number / 32}
+        yield {"user": f"u{user}", "item": f"sku{rank * TASTES + user % TASTES}", "time": time.time()}
 
 
 def send_clicks(probe: Probe, seed: int, stop: threading.Event, *, redeliver: bool) -> None:

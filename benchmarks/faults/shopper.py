@@ -27,6 +27,7 @@ class Shopper:
     outages: list[Outage]
     counts: Counter[str] = field(default_factory=Counter)
     answered: float = 0.0  # when the last request that was answered had been sent
+    previewing: bool = False  # at the end, so that the workers can catch up with `served`
 
     def run(self, seed: int, stop: threading.Event) -> None:
         rng = random.Random(seed)
@@ -36,7 +37,7 @@ class Shopper:
                 for ban in self.merchant.bans:
                     if kset.asked > ban.acknowledged and ban.item not in kset.items:
                         ban.honoured.setdefault(self.api.label, kset.received)
-            window = self._ask(f"/v1/window?user=u{some_user(rng)}")
+            window = self._ask(f"/v1/window?user=u{some_user(rng)}&preview={self.previewing}")
             if window and not len(window.items) == len(set(window.items)) == W:
                 self.counts["short_windows"] += 1
                 log.debug("%s served the short window %s", self.api.label, window.items)

@@ -20,7 +20,7 @@ from tests.support.services import Service
 
 log = logging.getLogger(__name__)
 
-W, PERIOD_SECONDS = 5, 600.0
+W, PERIOD_SECONDS = 5, 96.0
 
 _TOKEN = secrets.token_urlsafe()
 _SETTINGS = {

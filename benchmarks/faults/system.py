@@ -55,6 +55,8 @@ class System:
     def finish(self) -> None:
         """End the load, let the services catch up, and stop them."""
         self._join("load")
+        for shopper in self.shoppers.values():
+            shopper.previewing = True
         calm = deque([False], maxlen=15)  # re-keyed records may still be on their way
 
         def drained() -> bool:

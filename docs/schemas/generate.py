@@ -9,8 +9,10 @@ import msgspec
 from combk.streams.records.catalogue import Item
 from combk.streams.records.events import MAX_RECORD_BYTES, REASONS, TYPES, Event
 from combk.streams.records.kset import KSet
+from combk.streams.records.lists import Items
 from combk.streams.records.outputs import Assignment, Effect
 from combk.streams.records.rules import ShelfRules
+from combk.streams.records.served import ServedWindow
 
 Schema = dict[str, Any]
 
@@ -29,17 +31,25 @@ def _events() -> Schema:
         Event,
         f"Keyed by user, and at most {MAX_RECORD_BYTES:,} bytes. An integer is the same id as its digits.",
         time="ISO 8601 (UTC where it has no zone), or epoch seconds or milliseconds.",
-        item="Only `forget` goes without.",
+        item="Only `forget`, and a record with `items`, go without.",
         type=f"One of {', '.join(TYPES)}, or a name that --event-name maps to one.",
-        id="An event that repeats one of its user's ids counts once.",
+        id="An event with the id, type and item of one of its user's counts once.",
         behaviour="Post-click behaviours, by name.",
-        amount="An order's value.",
-        request="Names the impressions that were shown together.",
+        amount="An order's value. With `items`, the whole order's.",
+        request="Joins a click or an impression to its window: the `request` in the API's reply.",
         source="`shelf`, or anywhere else on the site.",
+        shelf="The shelf's name. The source `shelf` alone means `default`.",
+        position="The item's place in the list shown, from 1; with `items`, the first's. 0 is read as none.",
     )
+    schema["properties"]["items"] = {"description": "In place of `item`, and not read beside it."}
+    [items], definitions = msgspec.json.schema_components([Items], ref_template="#/$defs/{name}")
     return schema | {
-        "if": {"required": ["type"], "properties": {"type": {"const": "forget"}}},
-        "else": {"required": ["item"], "properties": {"item": {"not": {"type": "null"}}}},
+        "anyOf": [
+            {"required": ["item"], "properties": {"item": {"not": {"type": "null"}}}},
+            {"required": ["items"], "properties": {"items": items}},
+            {"required": ["type"], "properties": {"type": {"const": "forget"}}},
+        ],
+        "$defs": definitions,
     }
 
 
@@ -64,6 +74,14 @@ def _dead_letters() -> Schema:
 def render() -> dict[Path, str]:
     schemas = {
         "events": _events(),
+        "served": _of(
+            ServedWindow,
+            "Keyed by user: a window that the API gave out. It is also a valid record of `events`.",
+            time="Epoch seconds, by the API's clock.",
+            items="In the order given.",
+            position="The first item's. A window too large for one record is split, under one request.",
+            version="The K-set's.",
+        ),
         "kset": _of(KSet, "Compacted, under the key `kset`. The newest record is the live K-set."),
         "assignments": _of(
             Assignment,

@@ -20,10 +20,10 @@ PAPER_BEHAVIOURS = (
     "comment_page_dwell_time",
     "all_dwell_time",
 )
-EVENT_FIELDS = tuple(each.name for each in FIELDS)
+EVENT_FIELDS = (*(each.name for each in FIELDS), "items")
 ITEM_FIELDS = ("item", "name", "category", "price", "cost", "value", "stock", "start", "end")
 FEATURE = "feature."
-# A file needs an `item` column, though a `forget` may leave it empty.
+# A file needs an `item` or `items` column, though a `forget` may leave it empty.
 REQUIRED_COLUMNS = tuple(each.name for each in FIELDS if each.required or each.name == "item")
 
 
@@ -60,7 +60,8 @@ class Columns:
 
     def missing(self, header: Sequence[str]) -> list[str]:
         held = set(map(plain, header))
-        return [name for name in self.required if held.isdisjoint(self.names[name])]
+        names = self.names | {"item": [*self.names.get("item", ()), *self.names.get("items", ())]}
+        return [name for name in self.required if held.isdisjoint(names[name])]
 
     def match(self, header: Sequence[str]) -> dict[str, int]:
         """Return each field's position in the header."""
@@ -109,9 +110,12 @@ def _names(reading: ReadOptions, fields: Sequence[str]) -> dict[str, list[str]]:
     mapped = reading.layout.column | reading.column
     # With `--column user=id`, the column `id` is not also the event's id.
     claimed = set(map(plain, mapped.values()))
+    # With `--column position=`, the file's column of that name is not ours.
+    unread = {name for name, theirs in mapped.items() if not theirs and name not in REQUIRED_COLUMNS}
     return {
         name.lower(): [plain(mapped[name]), plain(name)]
         if name in mapped
         else [each for each in [plain(name)] if each not in claimed or name in REQUIRED_COLUMNS]
         for name in fields
+        if name not in unread
     }

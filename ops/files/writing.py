@@ -83,6 +83,7 @@ def _event_table(events: Events) -> pa.Table:
         **{name: pa.array(getattr(events, name), pa.string()) for name in TEXT_FIELDS},
         **{name: pa.array(getattr(events, name), from_pandas=True) for name in NUMBER_FIELDS},
     }
+    columns["position"] = columns["position"].cast(pa.int64())
     return pa.table({field.name: columns[field.name] for field in FIELDS})
 
 

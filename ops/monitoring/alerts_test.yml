@@ -110,6 +110,28 @@ tests:
         eval_time: 19m
         exp_samples: [{ value: 1 }]
 
+  - name: windows that are dropped for long
+    interval: 1m
+    input_series:
+      - { series: 'combk_served_windows_total{outcome="dropped"}', values: 0+10x40 }
+    alert_rule_test:
+      - { alertname: CombkWindowsUnrecorded, eval_time: 25m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="CombkWindowsUnrecorded", alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{ value: 1 }]
+
+  - name: windows that stay ahead of the events, and not those of a short backfill
+    interval: 1m
+    input_series:
+      - { series: 'combk_served_impressions_total{partition="0", outcome="ahead"}', values: 0+40x10 400x30 400+40x40 }
+    alert_rule_test:
+      - { alertname: CombkWindowsUnrecorded, eval_time: 40m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="CombkWindowsUnrecorded", alertstate="firing"})
+        eval_time: 78m
+        exp_samples: [{ value: 1 }]
+
   - name: many rejects, and not repeated ids
     interval: 1m
     input_series:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...models.arrays import Indices, Keys, Records, offsets_of
+from ...models.arrays import Indices, Keys, Mask, Records, offsets_of
 from ...models.data.history import (
     BEHAVIOUR_VALUE,
     ELSEWHERE,
@@ -48,6 +48,12 @@ def entries_of(events: Events, items: Keys) -> tuple[Records, Indices]:
     )
     gaps = places[np.isnan(values)]
     return np.delete(entries, gaps), np.delete(sources, gaps)
+
+
+def served_impressions(events: Events) -> Mask:
+    """Mark the impressions that are the API's record of a window, and not the shop's."""
+    served: Mask = events.type == IMPRESSION
+    return _origins(events) & SERVED > 0 if served.any() else served
 
 
 def _origins(events: Events) -> Indices:

@@ -22,6 +22,7 @@ from ..state.aggregates import Aggregates
 from ..state.store import AGGREGATES, HOLDOUT, USER, Store, user_key, user_of
 from ..state.users import UserStates
 from . import fold as folding
+from .entries import served_impressions
 
 SWEEP_ROWS = 1000
 STEP_BYTES = 96 * 2**20  # of user states to handle at once: the fold needs several times as much
@@ -162,7 +163,10 @@ class Partition:
         self._assign(keys, old, folded.states)
         self._deltas.append(folded.aggregates)
 
-        counted = np.bincount(events.type[~folded.repeated], minlength=FORGET).tolist()
+        # The API's records are counted apart, so that `events/*` agree with what the shop has sent.
+        served = served_impressions(events) & ~folded.repeated
+        self.count({"served/folded": int(served.sum()), "merged": int(folded.merged.sum())})
+        counted = np.bincount(events.type[~folded.repeated & ~served], minlength=FORGET).tolist()
         self.count({f"events/{name}": count for name, count in zip(TYPES, counted, strict=False)})
         self.count({"rejected/late": len(rejects), "rejected/repeated": int(folded.repeated.sum())})
         self.count({"from_shelf": events.source[~folded.repeated].tolist().count("shelf")})
@@ -174,7 +178,12 @@ class Partition:
         )
         self._count_arms(hashes[active[old.histories.lengths[active] == 0]], 1)
         repeats = zip(positions[folded.repeated].tolist(), events.id[folded.repeated], strict=True)
-        return rejects + [Reject(at, "repeated", f"`id` {id_!r} has been counted") for at, id_ in repeats]
+        return rejects + [
+            Reject(
+                at, "repeated", f"`id` {id_!r} has been counted" if id_ else "its `request` has been counted"
+            )
+            for at, id_ in repeats
+        ]
 
     def _read(self, keys: list[bytes]) -> UserStates:
         waiting = self._rows

@@ -8,7 +8,8 @@ from prometheus_client.registry import Collector
 
 from ..records.events import REASONS, TYPES
 
-_ADJUSTMENTS = ("ahead", "framed", "rekeyed")
+_ADJUSTMENTS = ("ahead", "framed", "rekeyed", "position", "empty")
+_OUTCOMES = ("folded", "ahead", "forgotten")
 _ARMS = ("combk", "trending")
 
 
@@ -21,9 +22,11 @@ class _Counted(NamedTuple):
 
 
 _COUNTED = (
-    _Counted("events_total", "events", "Events folded.", "type", TYPES),
+    _Counted("events_total", "events", "The shop's events folded.", "type", TYPES),
     _Counted("events_rejected_total", "rejected", "Records sent to dead letters.", "reason", REASONS),
     _Counted("events_adjusted_total", "adjusted", "Events kept after a change.", "reason", _ADJUSTMENTS),
+    _Counted("served_impressions_total", "served", "Items of the API's windows.", "outcome", _OUTCOMES),
+    _Counted("impressions_merged_total", "merged", "Impressions that were both served and reported."),
     _Counted("offsets_missing_total", "missing", "Offsets that Kafka dropped before they were folded."),
     _Counted("users_expired_total", "expired", "Users dropped for being idle."),
     _Counted("kset_clicks_total", "kset_clicks", "Clicks on the K-set in force: TC."),

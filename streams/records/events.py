@@ -1,7 +1,8 @@
 """The event record, and batches of events as columns.
 
 To add a text or number field, declare it in `Event` and give it a column in `Events`. The decoder, the JSON
-schema, and the reading, checking and writing of files follow from those.
+schema, and the reading, checking and writing of files follow from those. If it can differ between the items
+of one record, add it to `lists.Line` too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 TYPES = ("impression", "click", "behaviour", "order", "forget")  # ordered as in `models.data.history`
-FORGET = TYPES.index("forget")
+IMPRESSION, ORDER, FORGET = map(TYPES.index, ("impression", "order", "forget"))
 
 MAX_RECORD_BYTES = 65_536
 MAX_ID_LENGTH = 512
 MAX_BEHAVIOURS = 64
+MAX_ITEMS = 10_000  # in one record: the largest W
+MAX_POSITION = 999_999_999
 MAX_NUMBER = 1e30  # behaviours and amounts are stored in single precision
+
+POSITION_HELP = "is not a whole number from 1"
 
 # Why an event can be refused. Each is a label of `combk_events_rejected_total`.
 REASONS = (
@@ -41,6 +46,12 @@ REASONS = (
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 Text = Annotated[str, msgspec.Meta(max_length=MAX_ID_LENGTH)]
 Number = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+# A 0 is let in, so that a shop that counts from 0 loses no event. It is counted, and read as no position.
+Position = (
+    Annotated[float, msgspec.Meta(ge=0, le=MAX_POSITION, multiple_of=1)]
+    | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}$")]
+)
+Behaviour = Annotated[dict[Text, Number | None], msgspec.Meta(max_length=MAX_BEHAVIOURS)]
 Objects = NDArray[np.object_]
 
 
@@ -49,16 +60,16 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
 
     user: Id
     time: str | float
-    item: Id | None = None  # required, except in a `forget`
+    item: Id | None = None  # required, except in a `forget` or with `items`
     type: str | int = "click"
     id: Text | int | None = None
     category: Text | int | None = None
-    behaviour: Annotated[dict[Text, Number | None], msgspec.Meta(max_length=MAX_BEHAVIOURS)] | None = None
+    behaviour: Behaviour | None = None
     amount: Number | None = None
     request: Text | int | None = None
     source: Text | None = None
-    shelf: Text | None = None
-    position: Number | None = None
+    shelf: Text | int | None = None
+    position: Position | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +123,7 @@ class Events:
         columns["type"] = [TYPES[kind] for kind in columns["type"]]
         for name in NUMBER_FIELDS:
             columns[name] = [None if number != number else number for number in columns[name]]
+        columns["position"] = [position and int(position) for position in columns["position"]]
         events = map(Event, *(columns[name] for name in Event.__struct_fields__))
         return map(msgspec.json.Encoder().encode, events)
 

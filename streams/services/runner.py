@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 SUPERVISOR_VARIABLE = "COMBK_SUPERVISOR_PID"
 
 _STOP_SECONDS = 40  # after which a service that has been told to stop, or has failed, just exits
+_REQUEST_SECONDS = 2  # for the requests in hand at a stop
 
 
 class Service(Protocol):
@@ -74,7 +75,7 @@ async def _serve(
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), *routes])
     app.router.add_get("/metrics", make_aiohttp_handler())
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_REQUEST_SECONDS)
     await runner.setup()
     try:
         await web.TCPSite(runner, host, port).start()
@@ -88,9 +89,11 @@ async def _serve(
     work = service.run(), monitor.run(), _log_readiness(service), _stop_with_supervisor(stop), stop.wait()
     done, running = await asyncio.wait(map(asyncio.create_task, work), return_when=asyncio.FIRST_COMPLETED)
     threading.Timer(_STOP_SECONDS + 5, _exit, [1]).start()  # in case the loop itself is stuck
+    # Requests in hand end first, since they may leave the service something to finish.
+    await asyncio.wait([asyncio.create_task(runner.cleanup())], timeout=_REQUEST_SECONDS + 1)
     for task in running:
         task.cancel()
-    await asyncio.wait([*running, asyncio.create_task(runner.cleanup())], timeout=_STOP_SECONDS)
+    await asyncio.wait([*running, *done], timeout=_STOP_SECONDS)
     for task in done:
         if failure := task.exception():
             raise _first(failure)

@@ -11,17 +11,17 @@ from ..kafka.errors import plain_errors
 from ..kafka.producer import BATCH_BYTES
 from ..kafka.topics import TopicMonitor, TopicSpec, TopicState, describe, ensure, has_records
 from ..records import topics
-from ..records.topics import ASSIGNMENTS, CATALOGUE, CHANGELOG, EVENTS, REKEYED, RULES
+from ..records.topics import ASSIGNMENTS, CATALOGUE, CHANGELOG, EVENTS, REKEYED, RULES, SERVED
 
 log = logging.getLogger(__name__)
 
 _DAY_MS = 86_400_000
-_LOGS = (EVENTS, REKEYED, topics.DEAD_LETTERS, topics.EFFECTS)
+_LOGS = (EVENTS, SERVED, REKEYED, topics.DEAD_LETTERS, topics.EFFECTS)
 _TABLES = (
     *(CHANGELOG, ASSIGNMENTS, topics.KSET, CATALOGUE, RULES, topics.MODELS, topics.SHELVES),
     *(topics.CONTROL, topics.PROPOSALS, topics.REPLAYED, topics.SETTINGS),
 )
-_BY_USER = (EVENTS, REKEYED, CHANGELOG, ASSIGNMENTS)
+_BY_USER = (EVENTS, SERVED, REKEYED, CHANGELOG, ASSIGNMENTS)
 _SMALL = (EVENTS, topics.EFFECTS, topics.SETTINGS, RULES)  # no service writes large batches to these
 _TABLE_SETTINGS = {
     "compression.type": "producer",  # so that no reader needs a codec, whatever the cluster's default
@@ -104,9 +104,10 @@ def _warn_of_risks(broker: Broker, states: dict[str, TopicState]) -> None:
         log.warning(
             "Topic %s has a delete.retention.ms under an hour: a slow reader can miss a deletion", topic
         )
-    rekeyed, events = (int(states[name].settings.get("retention.ms", -1)) for name in (REKEYED, EVENTS))
-    if 0 <= rekeyed < events:
-        log.warning(
-            "Topic %s has a shorter retention.ms than %s: events on it can expire while workers are down",
-            *map(broker.topic, (REKEYED, EVENTS)),
-        )
+    retention = {name: int(states[name].settings.get("retention.ms", -1)) for name in _LOGS}
+    for name in (REKEYED, SERVED):
+        if 0 <= retention[name] < retention[EVENTS]:
+            log.warning(
+                "Topic %s has a shorter retention.ms than %s: events on it can expire while workers are down",
+                *map(broker.topic, (name, EVENTS)),
+            )

@@ -74,7 +74,7 @@ class TrainerService:
         if not (self._views.complete() and await self._election.as_leader(self._publish)):
             return
         settings = self._settings
-        inputs = TrainingInputs(self._changelog.events, self._changelog.traffic_now, settings.model)
+        inputs = TrainingInputs(self._changelog.arrivals, self._changelog.traffic_now, settings.model)
         due = is_due(self._last, inputs, self._live is not None, settings.ingest.period)
         if due and inputs.time and time.monotonic() >= self._rested_at:
             try:

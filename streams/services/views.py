@@ -111,8 +111,8 @@ class AggregatesView:
         return Traffic.merge([each.traffic for each in self.logs.values()]).clock.now
 
     @property
-    def events(self) -> int:
-        return sum(Aggregates(counters=each.counters).events for each in self.logs.values())
+    def arrivals(self) -> int:
+        return sum(Aggregates(counters=each.counters).arrivals for each in self.logs.values())
 
 
 class CatalogueView:

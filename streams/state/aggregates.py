@@ -112,6 +112,11 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
     def events(self) -> int:
         return sum(count for name, count in self.counters.items() if name.startswith("events/"))
 
+    @property
+    def arrivals(self) -> int:
+        """The shop's events and the API's served impressions: it rises with all there is to learn from."""
+        return self.events + self.counters.get("served/folded", 0)
+
     def group_sizes(self, groups: int) -> Floats:
         """Users in each group. A user whose group is gone counts in the last, until reassigned."""
         places = np.minimum(self.sizes.keys.astype(np.int64), groups - 1)

@@ -41,7 +41,7 @@ def test_both_drivers_publish_the_same(broker, prefix, start, tmp_path):
         def same_items():
             kset = next(follow(kafka, wait=False), None)
             if kset and set(kset.items) == set(embedded.items) and api.ready():
-                served = [json.loads(api.get(f"/v1/window?user={user}")[1]) for user in USERS]
+                served = [json.loads(api.get(f"/v1/window?user={user}&preview=true")[1]) for user in USERS]
                 return [each.get("items") for each in served] == windows and kset
             return None
 

@@ -30,6 +30,11 @@ _SCHEMA = pa.schema(
     {field.name: _ARROW_TYPES.get(field.kind, pa.string()) for field in FIELDS} | {"occurrence": pa.uint64()}
 )
 
+FROM_ZERO = (
+    "{:,} rows have position 0, and are kept without it. If the shop counts from 0, "
+    "its other positions are read one too high on the page: add 1 to all"
+)
+
 logger = logging.getLogger(__name__)
 
 
@@ -40,6 +45,7 @@ class Log:
         self.rejects = staging.rejects
         self.skipped = staging.skipped  # rows that the layout leaves out, by reason
         self.columns = staging.columns
+        self.from_zero = staging.from_zero()  # rows with a position of 0
         self._descriptions = staging.descriptions()
         self._path = path
         self._spans: list[tuple[float, float]] = []
@@ -137,6 +143,8 @@ def read_log(
         log.check()
         for line in log.rejects.describe():
             logger.warning("rejected %s", line)
+        if log.from_zero:
+            logger.warning(FROM_ZERO.format(log.from_zero))
         yield log
 
 

@@ -49,7 +49,7 @@ class Staging:
                 if size >= _CHUNK_BYTES:
                     self._stage(held)
                     held, size = [], 0
-                progress("ReadOptions", (number + done) / len(sources))
+                progress("Reading", (number + done) / len(sources))
         if held:
             self._stage(held)
         missing = self.columns.names.keys() - self.columns.found.keys() - {"category"}  # the catalogue's too
@@ -83,6 +83,10 @@ class Staging:
     def count(self) -> int:
         """Count the valid events, before those that several files share are merged."""
         return int(self._rows("SELECT count(*) FROM valid")[0][0])
+
+    def from_zero(self) -> int:
+        """Count the valid rows that had a position of 0."""
+        return int(self._rows("SELECT count(DISTINCT (file, line)) FROM valid WHERE from_zero")[0][0])
 
     def descriptions(self) -> list[tuple[str, str | None, float, float | None, float]]:
         """Return each item with the first name that it had and when, and its first price and when."""

@@ -9,13 +9,16 @@ import msgspec
 import numpy as np
 
 from ....models.data.sample import Progress
+from ....streams.ingest.entries import served_impressions
 from ....streams.records.events import TYPES
 from ....streams.records.times import iso, spell
 from ...text import printable
 from ..reading import ReadOptions, SideFiles
 from ..rejects import Rejected, Rejects
 from ..side_files import read_catalogue, read_rules, read_user_features
-from .reader import Log
+from .reader import FROM_ZERO, Log
+
+_SHELVES = 10  # to name: a column `shelf` that means something else may hold thousands
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -28,6 +31,10 @@ class Summary(msgspec.Struct, kw_only=True):
     period: float
     periods: int
     behaviours: dict[str, int]  # events that carry each
+    served: int  # impressions that are the API's own record
+    shelves: dict[str, int]  # events that name each, the commonest first
+    positions: int  # events that have one
+    from_zero: int  # rows that had a position of 0
     columns: dict[str, str]  # our field, and the column that it was read from
     ignored: list[str]
     overlap: int
@@ -46,6 +53,10 @@ class Summary(msgspec.Struct, kw_only=True):
             "Items": f"{self.items:,}",
             "Time": span if self.events else "",
             "Behaviours": ", ".join(self.behaviours),
+            "Served": f"{self.served:,} of the impressions" if self.served else "",
+            "Shelves": _counts(self.shelves),
+            "Positions": f"in {self.positions:,} events" if self.positions else "",
+            "Warning": FROM_ZERO.format(self.from_zero) if self.from_zero else "",
             "Columns": ", ".join(columns),
             "Ignored": ", ".join(self.ignored),
             "Overlap": f"{self.overlap:,} events that another file also holds" if self.overlap else "",
@@ -61,11 +72,15 @@ def summarise(log: Log, files: SideFiles, reading: ReadOptions, period: float, p
     users: set[str] = set()
     items: set[str] = set()
     behaviours: Counter[str] = Counter()
-    types = np.zeros(len(TYPES), np.int64)
+    shelves: Counter[str] = Counter()
+    types, served, positions = np.zeros(len(TYPES), np.int64), 0, 0
     for events, _ in log.batches():
         users.update(events.user)
         items.update(filter(None, events.item))
         behaviours.update(chain.from_iterable(filter(None, events.behaviour)))
+        shelves.update(filter(None, events.shelf))
+        served += int(served_impressions(events).sum())
+        positions += int(np.count_nonzero(events.position > 0))
         types += np.bincount(events.type, minlength=len(TYPES))
         progress("Counting", int(types.sum()) / len(log))
     return Summary(
@@ -78,6 +93,10 @@ def summarise(log: Log, files: SideFiles, reading: ReadOptions, period: float, p
         period=period,
         periods=max(1, math.ceil((log.end - log.start) / period)) if len(log) else 0,
         behaviours=dict(sorted(behaviours.items())),
+        served=served,
+        shelves=dict(shelves.most_common(_SHELVES)),
+        positions=positions,
+        from_zero=log.from_zero,
         columns=log.columns.found,
         ignored=list(log.columns.ignored),
         overlap=log.overlap,

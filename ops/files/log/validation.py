@@ -5,21 +5,33 @@ from collections.abc import Iterable, Mapping
 import duckdb
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ....streams.records.events import FIELDS, FORGET, NUMBER_FIELDS, Event, reason_for
+from ....streams.records.events import (
+    FIELDS,
+    FORGET,
+    IMPRESSION,
+    MAX_POSITION,
+    NUMBER_FIELDS,
+    POSITION_HELP,
+    Behaviour,
+    reason_for,
+)
 from ..columns import BEHAVIOUR, EVENT_FIELDS, REQUIRED_COLUMNS
 from ..reading import Layout
 from ..values import NUMBER_HELP, identifier, literal
+from .lists import expand
 
 _SQL_TYPES = {"text": "VARCHAR", "number": "DOUBLE", "type": "UTINYINT", "behaviour": "VARCHAR"}
 # The columns of the staging table. A time is parsed both day first and month first, until the whole log
-# shows which is right. `error` is null in a valid row.
+# shows which is right. `error` is null in a valid row. `from_zero` marks one that had a position of 0.
 STAGED = f"""file INTEGER, line BIGINT,
     {", ".join(f"{identifier(each.name)} {_SQL_TYPES[each.kind]}" for each in FIELDS if each.name != "time")},
     by_day BIGINT, by_month BIGINT, time_text VARCHAR, name VARCHAR, price DOUBLE, skipped VARCHAR,
-    error VARCHAR"""
+    from_zero BOOLEAN, error VARCHAR"""
+_LIST_BYTES = 2**21  # of lists to expand at once: their rows take some fifty times as much
 
-_decode_behaviour = msgspec.json.Decoder(Event.__annotations__["behaviour"], strict=False).decode
+_decode_behaviour = msgspec.json.Decoder(Behaviour | None, strict=False).decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -29,9 +41,15 @@ def stage(db: duckdb.DuckDBPyConnection, cells: pa.Table, layout: Layout, codes:
     rows = db.sql(layout.events).to_arrow_table()
     rows = _with_columns(rows, {*EVENT_FIELDS, "name", "price", "skipped"})
     behaviours, errors = _read_behaviours(rows["behaviour"])
-    db.register("rows", rows.append_column("from_json", behaviours).append_column("json_error", errors))
+    rows = rows.append_column("from_json", behaviours).append_column("json_error", errors)
     flat = sorted(name for name in rows.column_names if name.startswith(BEHAVIOUR))
-    db.execute(f"INSERT INTO staged BY NAME {_query(flat, codes)}")
+    listed = pc.and_(pc.is_null(rows["item"]), pc.is_valid(rows["items"]))
+    if pc.any(listed).as_py():
+        db.register("rows", rows.filter(listed))
+        _stage_lists(db, _query(flat, codes, listed=True))
+        rows = rows.filter(pc.invert(listed))
+    db.register("rows", rows)
+    db.execute(f"INSERT INTO staged BY NAME SELECT * EXCLUDE items FROM ({_query(flat, codes)})")
     db.unregister("cells")
     db.unregister("rows")
 
@@ -42,13 +60,25 @@ def error_sql(name: str, value: str, problem: str) -> str:
     return f"{literal(before)} || left({value}, 80) || {literal(after)}"
 
 
+def _stage_lists(db: duckdb.DuckDBPyConnection, query: str) -> None:
+    db.execute(
+        f"CREATE OR REPLACE TABLE listed ({STAGED}, items VARCHAR); INSERT INTO listed BY NAME {query}"
+    )
+    db.execute(f"INSERT INTO staged SELECT * EXCLUDE items FROM listed WHERE type = {FORGET}")
+    rows = db.sql(f"FROM listed WHERE type IS DISTINCT FROM {FORGET}").to_arrow_table()
+    step = max(1, len(rows) * _LIST_BYTES // max(rows["items"].nbytes, 1))
+    for start in range(0, len(rows), step):
+        db.from_arrow(expand(rows[start : start + step], _canonical)).insert_into("staged")
+    db.execute("DROP TABLE listed")
+
+
 def _with_columns(table: pa.Table, names: Iterable[str]) -> pa.Table:
     for name in set(names).difference(table.column_names):
         table = table.append_column(name, pa.nulls(len(table), pa.string()))
     return table
 
 
-def _query(behaviours: list[str], codes: Mapping[str, int]) -> str:
+def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = False) -> str:
     kinds = " ".join(f"WHEN {literal(name)} THEN {code}" for name, code in codes.items())
     numbers = {name: f"number{place}" for place, name in enumerate([*NUMBER_FIELDS, *behaviours])}
     parsed = ", ".join(f"number({identifier(name)}) AS {alias}" for name, alias in numbers.items())
@@ -57,14 +87,18 @@ def _query(behaviours: list[str], codes: Mapping[str, int]) -> str:
     values = {name: numbers.get(name, identifier(name)) for name in EVENT_FIELDS if name != "time"} | {
         "item": "coalesce(item, '')",
         "type": "kind",
-        "id": "CASE WHEN NOT absent(id) THEN id END",
+        **{name: f"CASE WHEN NOT absent({name}) THEN {name} END" for name in ("id", "request", "shelf")},
+        "position": f"nullif({numbers['position']}, 0)",
+        "from_zero": f"coalesce({numbers['position']} = 0, false)",
         "behaviour": """CASE WHEN from_json IS NULL OR flat IS NULL THEN coalesce(from_json, flat)
             ELSE json_merge_patch(from_json, flat)::VARCHAR END""",
     }
+    served = "type = 'impression' AND source = 'served'" if listed else "false"  # as `lists.is_served`
     return f"""
         WITH typed AS (
             SELECT *, timestamp_us(time, true) AS first, numeric_date(time) AS ambiguous, {parsed},
-                CASE lower(trim(coalesce(type, 'click'))) {kinds} END AS kind
+                CASE WHEN {served} THEN {IMPRESSION}
+                    ELSE CASE lower(trim(coalesce(type, 'click'))) {kinds} END END AS kind
             FROM rows),
         joined AS (SELECT *, nullif('{{' || concat_ws(',', {pairs}) || '}}', '{{}}') AS flat FROM typed)
         SELECT file, line, {", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())},
@@ -80,7 +114,7 @@ def _first_error(numbers: Mapping[str, str]) -> str:
     """`numbers` gives the alias of each number column's parsed value."""
     checks = {}
     for name in REQUIRED_COLUMNS:
-        unless = f" AND kind IS DISTINCT FROM {FORGET}" if name == "item" else ""
+        unless = f" AND items IS NULL AND kind IS DISTINCT FROM {FORGET}" if name == "item" else ""
         checks[f"{identifier(name)} IS NULL{unless}"] = f"'{reason_for(name)} `{name}` is missing'"
     checks["kind IS NULL"] = error_sql("type", "type", "is unknown: map it, as in --event-name NAME=click")
     checks["json_error IS NOT NULL AND NOT absent(behaviour)"] = "'field `behaviour`: ' || json_error"
@@ -88,6 +122,11 @@ def _first_error(numbers: Mapping[str, str]) -> str:
         if limit := field.max_length:
             cell, too_long = identifier(field.name), f"is longer than the limit of {limit} characters"
             checks[f"length({cell}) > {limit}"] = error_sql(field.name, cell, too_long)
+    cell, place = identifier("position"), numbers["position"]
+    whole = f"{place} BETWEEN 0 AND {MAX_POSITION} AND {place} % 1 = 0 AND regexp_matches({cell}, '[0-9]')"
+    checks[f"NOT absent({cell}) AND NOT coalesce({whole}, false)"] = error_sql(
+        "position", cell, f"{POSITION_HELP}: if the column means something else, give --column position="
+    )
     for name, alias in numbers.items():
         cell = identifier(name)
         checks[f"{alias} IS NULL AND NOT absent({cell})"] = error_sql(name, cell, NUMBER_HELP)
@@ -109,3 +148,8 @@ def _read_behaviours(texts: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
             values = {name: value for name, value in values.items() if value is not None}
         read[place] = _encode(values) if values else None
     return pa.array(read, pa.string()), pa.array(errors, pa.string())
+
+
+def _canonical(behaviour: Behaviour) -> bytes | None:
+    values = {name: value for name, value in behaviour.items() if value is not None}
+    return _encode(values) if values else None

@@ -75,6 +75,16 @@ groups:
         annotations:
           summary: Over one record is rejected for twenty folded. Read the headers on `dead-letters`.
 
+      # A backfill or a short outage passes, and either leaves out a few windows.
+      - alert: CombkWindowsUnrecorded
+        expr: |
+          sum(rate(combk_served_windows_total{outcome="dropped"}[5m])) > 0
+          or sum(rate(max by (partition) (combk_served_impressions_total{outcome="ahead"})[5m:5s])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Windows are served but not learnt from. The API cannot write, or the events are far behind.
+
       - alert: CombkModelStale
         expr: time() - max(combk_model_published_timestamp_seconds != 0) > 3 * 86400
         labels: { severity: warning }

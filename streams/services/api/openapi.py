@@ -15,6 +15,10 @@ class Window(msgspec.Struct, gc=False):
     version: Annotated[int, Meta(description="Of the K-set.")]
     known: Annotated[bool, Meta(description="Whether the user has a history.")]
     arm: Annotated[Literal["combk", "trending"], Meta(description="Held-out users get the trending window.")]
+    shelf: Annotated[str, Meta(description="The shelf's name.")]
+    request: Annotated[
+        str | None, Meta(description="Send it back with this window's clicks. Null in a preview.")
+    ] = None
 
 
 class Refusal(msgspec.Struct):
@@ -22,7 +26,7 @@ class Refusal(msgspec.Struct):
 
 
 _REFUSALS = {
-    "400": "A bad request.",
+    "400": "A parameter is missing, bad or unknown.",
     "401": "The token is missing or wrong.",
     "403": "There is no token, and the request is not addressed to loopback.",
     "503": "There is no K-set yet.",
@@ -46,6 +50,12 @@ def description() -> dict[str, Any]:
 
     user_id = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
     user = {"name": "user", "in": "query", "required": True, "schema": user_id}
+    preview = {
+        "name": "preview",
+        "in": "query",
+        "description": "No shopper will see this window, so do not record it.",
+        "schema": {"type": "boolean", "default": False},
+    }
     return {
         "openapi": "3.1.0",
         "info": {
@@ -58,7 +68,7 @@ def description() -> dict[str, Any]:
         "paths": {
             "/v1/kset": operation("kset", "The current K-set, less any item that is now ineligible.", kset),
             "/v1/window": operation(
-                "window", "A user's window. An unknown user gets the default.", window, user
+                "window", "A user's window. An unknown user gets the default.", window, user, preview
             ),
         },
         "components": {

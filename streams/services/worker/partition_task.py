@@ -28,7 +28,7 @@ from ...kafka.topics import TopicMonitor
 from ...metrics.worker import PartitionMetrics
 from ...records.decoding import type_codes
 from ...records.outputs import Assignment, Effect
-from ...records.topics import ASSIGNMENTS, CHANGELOG, DEAD_LETTERS, EFFECTS, EVENTS, REKEYED
+from ...records.topics import ASSIGNMENTS, CHANGELOG, DEAD_LETTERS, EFFECTS, EVENTS, REKEYED, SERVED
 from ...serving.broadcast import Broadcast
 from ...settings import IngestSettings, Settings
 from ...state.store import POSITION, DamagedStoreError
@@ -37,13 +37,14 @@ from ..view_runner import STALE_SECONDS
 from ..views import BroadcastView, SettingsView, changelog_rows
 from .local_store import LocalStore, StateDirectory
 from .router import Router
+from .served_filter import ServedFilter
 
 log = logging.getLogger(__name__)
 
-SOURCES = (REKEYED, EVENTS)
+SOURCES = (SERVED, REKEYED, EVENTS)
 
 # A checkpoint comes early, and fetching pauses, when this much waits.
-FULL_RECORDS, FULL_BYTES = 50_000, 32 * 2**20
+FULL_EVENTS, FULL_BYTES = 50_000, 32 * 2**20
 
 _STUCK_MINUTES = 15
 
@@ -57,6 +58,7 @@ class Position(msgspec.Struct, frozen=True):
     topic_ids: dict[str, str]
     offsets: dict[str, int]
     kset_version: int | None = None  # the K-set that clicks were last counted against
+    served_filter: ServedFilter = ServedFilter()
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class PartitionTask:
         self._position = Position(ids, dict.fromkeys(SOURCES, 0))
         self._latest: dict[str, tuple[int, float]] = {}  # by topic: where it ends, and when that was asked
         self._waiting: list[Fetch] = []
-        self._bytes, self._checkpointed_at = 0, 0.0
+        self._events, self._bytes, self._checkpointed_at = 0, 0, 0.0
         self._due = asyncio.Event()
         self._leaving = False
         self._local: LocalStore | None = None
@@ -117,8 +119,11 @@ class PartitionTask:
         if fetch.end == fetch.start:
             return
         self._waiting.append(fetch)
-        self._bytes += sum(len(record.value or b"") for record in fetch.records)
-        if self._bytes >= FULL_BYTES or sum(len(each.records) for each in self._waiting) >= FULL_RECORDS:
+        values = b"".join([record.value or b"" for record in fetch.records])
+        self._bytes += len(values)
+        # A list gives an event for each item, and its commas bound their number without decoding it.
+        self._events += len(fetch.records) + (values.count(b",") if b'"items"' in values else 0)
+        if self._bytes >= FULL_BYTES or self._events >= FULL_EVENTS:
             self._context.consumer.paused.add(self.number)
             self._due.set()
 
@@ -147,7 +152,8 @@ class PartitionTask:
             async with TransactionalProducer(self._broker, f"worker-{self.number}") as producer:
                 local, end = await self._restore()
                 partition = await context.call(Partition, local.store, context.settings)
-                self._counters, self._waiting, self._bytes, self._latest = dict(partition.counters), [], 0, {}
+                self._counters, self._latest = dict(partition.counters), {}
+                self._waiting, self._events, self._bytes = [], 0, 0
                 self._checkpointed_at = time.time()
                 context.consumer.open(self.number, self._position.offsets)
                 while not self._leaving:
@@ -183,6 +189,12 @@ class PartitionTask:
         stored = (await call(local.store.get, [POSITION]))[0]
         fresh = Position(self._position.topic_ids, dict.fromkeys(SOURCES, 0))
         position = unpack(stored, Position) if stored else fresh
+        if position.topic_ids.get(SERVED) != fresh.topic_ids[SERVED]:  # it is newer than the state
+            position = msgspec.structs.replace(
+                position,
+                topic_ids=position.topic_ids | {SERVED: fresh.topic_ids[SERVED]},
+                offsets=position.offsets | {SERVED: 0},
+            )
         for name, topic_id in fresh.topic_ids.items():
             if position.topic_ids[name] != topic_id:
                 raise ValueError(
@@ -200,10 +212,11 @@ class PartitionTask:
         self, producer: TransactionalProducer, partition: Partition, local: LocalStore, restored_to: int
     ) -> None:
         context, changelog = self._context, (CHANGELOG, self.number)
-        fetches, self._waiting, self._bytes = self._waiting, [], 0
+        fetches, self._waiting, self._events, self._bytes = self._waiting, [], 0, 0
+        served_end = self._latest.get(SERVED)
         busy = self.number in context.consumer.paused
         context.consumer.paused.discard(self.number)
-        position, rows, outputs = await context.call(self._fold, fetches, partition, busy)
+        position, rows, outputs = await context.call(self._fold, fetches, partition, busy, served_end)
         if not rows:
             return
         async with producer.transaction():
@@ -219,32 +232,35 @@ class PartitionTask:
         await context.call(lambda: local.write(rows, producer.ends[changelog], whole=True))
 
     def _fold(
-        self, fetches: list[Fetch], partition: Partition, busy: bool
+        self, fetches: list[Fetch], partition: Partition, busy: bool, served_end: tuple[int, float] | None
     ) -> tuple[Position, dict[bytes, bytes | None], _Outputs]:
         """Return the new position, the changelog's rows, and the other records."""
         context, position = self._context, self._position
         broadcast = context.broadcast_view.broadcast
         partition.configure(context.settings)
-        records: dict[str, list[Record]] = {self._broker.topic(topic): [] for topic in SOURCES}
+        records: dict[str, list[Record]] = {topic: [] for topic in SOURCES}
         for fetch in fetches:
-            records[self._broker.topic(fetch.topic)] += fetch.records
+            records[fetch.topic] += fetch.records
             if fetch.missing and fetch.start:
                 log.error("Kafka has lost offset %d of %s-%d", fetch.start, fetch.topic, self.number)
                 partition.count({"missing": abs(fetch.end - fetch.start)})
         outputs: _Outputs = {}
+        served_filter = position.served_filter
         if any(records.values()):
-            router = Router(
-                self.number, context.partitions, type_codes(context.settings_view.stored.event_names)
-            )
-            rekeyed, outputs[DEAD_LETTERS, 0] = router.fold(records, partition, broadcast, time.time())
-            outputs |= {(REKEYED, target): sent for target, sent in rekeyed.items()}
+            codes = type_codes(context.settings_view.stored.event_names)
+            router = Router(self.number, context.partitions, codes, self._broker.topic)
+            routed = router.fold(records, partition, broadcast, served_filter, time.time())
+            outputs = routed.moved | {(DEAD_LETTERS, 0): routed.dead_letters}
+            served_filter = routed.served_filter
             position, outputs[EFFECTS, 0] = self._effects(broadcast)
         partition.sweep(broadcast, SWEEP_ROWS if busy else 10 * SWEEP_ROWS)
         changeset = partition.flush()
         outputs[ASSIGNMENTS, self.number] = _assignments(changeset.assignments, broadcast)
         offsets = position.offsets | {fetch.topic: fetch.end for fetch in fetches}
-        position = msgspec.structs.replace(position, offsets=offsets)
-        if fetches:
+        if served_end and offsets[SERVED] >= served_end[0]:
+            served_filter = served_filter.read_until(served_end[1])
+        position = msgspec.structs.replace(position, offsets=offsets, served_filter=served_filter)
+        if position != self._position:
             changeset.rows[POSITION] = pack(position)
         return position, changeset.rows, outputs
 
@@ -256,6 +272,7 @@ class PartitionTask:
         effects = (
             Effect(self.number, self._broker.topic(topic), at, version)
             for topic, at in position.offsets.items()
+            if topic != SERVED  # it holds no clicks
         )
         records: list[OutgoingRecord] = [(None, msgspec.json.encode(effect), ()) for effect in effects]
         return msgspec.structs.replace(position, kset_version=version), records

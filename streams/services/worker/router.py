@@ -1,20 +1,25 @@
 """Routes a partition's records: those to fold here, those to send to another partition, and dead letters."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
+from ....models.arrays import Indices, Mask
+from ...ingest.entries import served_impressions
 from ...ingest.partition import Partition
 from ...kafka.partitioner import partitions_of
 from ...kafka.producer import OutgoingRecord
 from ...kafka.reader import Record
-from ...records.decoding import count_reasons, decode
-from ...records.events import FORGET, Reject
+from ...records.decoding import count_reasons, decode, type_codes
+from ...records.events import FORGET, Events, Reject
 from ...records.times import iso
+from ...records.topics import REKEYED, SERVED
 from ...serving.broadcast import Broadcast
 from ...settings import HOUR
+from .served_filter import ServedFilter
 
 FUTURE_SECONDS = HOUR  # how far an event may be ahead of the wall clock
 
@@ -22,55 +27,118 @@ FUTURE_SECONDS = HOUR  # how far an event may be ahead of the wall clock
 MAX_VALUE_BYTES, MAX_KEY_BYTES, MAX_HEADER_BYTES = 900_000, 16_384, 32_768
 
 
+_SERVED_CODES = type_codes({})  # the shop's own names do not apply to the API's records
+
+
+@dataclass
+class Routed:
+    """What a fold leaves to be written."""
+
+    served_filter: ServedFilter
+    moved: dict[tuple[str, int], list[OutgoingRecord]] = field(default_factory=dict)  # by topic and partition
+    dead_letters: list[OutgoingRecord] = field(default_factory=list)
+
+
+@dataclass
+class _Batch:
+    """Records, and those of their events that belong in this partition."""
+
+    records: list[Record]
+    events: Events
+    positions: Indices  # of each event's record
+    rejects: list[Reject]  # by record; one that holds a list may have several
+
+    def fold(self, chosen: Mask | slice, partition: Partition, broadcast: Broadcast) -> None:
+        positions, refused = self.positions[chosen], partition.fold(self.events[chosen], broadcast)
+        self.rejects += [replace(each, position=int(positions[each.position])) for each in refused]
+
+
 @dataclass(frozen=True)
 class Router:
     number: int  # of this partition
     partitions: int
     codes: Mapping[str, int]  # from `decoding.type_codes`
+    topic: Callable[[str], str]  # gives a topic's full name
 
     def fold(
-        self, records: Mapping[str, list[Record]], partition: Partition, broadcast: Broadcast, now: float
-    ) -> tuple[dict[int, list[OutgoingRecord]], list[OutgoingRecord]]:
-        """Fold records, given by full topic name. Return those to re-key, and the dead letters."""
-        together = [record for part in records.values() for record in part]
-        values = [record.value for record in together]
-        decoded = decode(values, self.codes)
+        self,
+        records: Mapping[str, list[Record]],
+        partition: Partition,
+        broadcast: Broadcast,
+        served_filter: ServedFilter,
+        now: float,
+    ) -> Routed:
+        """Fold records, given by topic."""
+        routed, period = Routed(served_filter), partition.settings.period
+        shop = {topic: part for topic, part in records.items() if topic != SERVED}
+        sent = self._route([each for part in shop.values() for each in part], REKEYED, partition, routed, now)
+        served = self._route(records.get(SERVED, []), SERVED, partition, routed, now)
+        users, times = served.events.user, served.events.time
+
+        # Windows go first, so that a click finds its own. Those that are too far ahead have a second chance,
+        # since the shop's events may bring the watermark to them.
+        first = ~served_filter.ahead(times, partition.watermark, period)
+        first &= ~served_filter.of_forgotten(users, times)
+        served.fold(first, partition, broadcast)
+        sent.fold(slice(None), partition, broadcast)
+        forgets = sent.events.user[sent.events.type == FORGET]
+        routed.served_filter = after = served_filter.after(forgets, partition.watermark, period, now)
+        forgotten = ~first & after.of_forgotten(users, times)
+        ahead = ~first & ~forgotten & after.ahead(times, partition.watermark, period)
+        served.fold(~(first | forgotten | ahead), partition, broadcast)
+        partition.count({"served/ahead": int(ahead.sum()), "served/forgotten": int(forgotten.sum())})
+
+        routed.dead_letters += self._dead_letters(sent, {topic: len(part) for topic, part in shop.items()})
+        routed.dead_letters += self._dead_letters(served, {SERVED: len(served.records)})
+        return routed
+
+    def _route(
+        self, records: list[Record], onward: str, partition: Partition, routed: Routed, now: float
+    ) -> _Batch:
+        """Decode records, and send those of other partitions to the topic `onward`."""
+        decoded = decode([each.value for each in records], _SERVED_CODES if onward == SERVED else self.codes)
         events, positions = decoded.events, decoded.positions
 
         # A user is forgotten whatever the request's clock says.
-        future = (events.time > now + FUTURE_SECONDS) & (events.type != FORGET)
+        refused = (events.time > now + FUTURE_SECONDS) & (events.type != FORGET)
         rejects = decoded.rejects + [
             Reject(position, "future", f"`time` {iso(time)} is more than an hour ahead of the wall clock")
-            for position, time in zip(positions[future].tolist(), events.time[future].tolist(), strict=True)
+            for position, time in zip(positions[refused].tolist(), events.time[refused].tolist(), strict=True)
         ]
+        if onward == SERVED:
+            foreign = ~refused & ~served_impressions(events)
+            detail = "only an impression with the `source` served belongs on this topic"
+            rejects += [Reject(position, "type", detail) for position in positions[foreign].tolist()]
+            refused |= foreign
         partition.count(count_reasons(rejects))
-        events = replace(
-            events, time=np.minimum(events.time, now)
-        )  # a client's fast clock must not move ours
+        # A client's fast clock must not move ours.
+        events = replace(events, time=np.minimum(events.time, now))
 
         # The user in the value decides, since the key may be absent or hashed another way.
         targets = partitions_of(events.user.tolist(), self.partitions)
-        rekeyed: dict[int, list[OutgoingRecord]] = defaultdict(list)
-        if not (here := (targets == self.number) & ~future).all():
-            away = ~here & ~future
-            for position, target in zip(positions[away].tolist(), targets[away].tolist(), strict=True):
-                rekeyed[target].append(_copy(together[position]))
-            partition.count({"adjusted/rekeyed": int(away.sum())})
-            events, positions = events[here], positions[here]
-        if decoded.framed:
-            partition.count({"adjusted/framed": sum(values[at][0] == 0 for at in positions)})
-        rejects += [
-            replace(each, position=int(positions[each.position]))
-            for each in partition.fold(events, broadcast)
-        ]
+        gone: set[int] = set()
+        if not (here := (targets == self.number) & ~refused).all():
+            away = ~here & ~refused
+            moves = dict(
+                zip(positions[away].tolist(), targets[away].tolist(), strict=True)
+            )  # a list goes whole
+            for position, target in moves.items():
+                routed.moved.setdefault((onward, target), []).append(_copy(records[position]))
+            partition.count({"adjusted/rekeyed": len(moves)})
+            gone, events, positions = set(positions[~here].tolist()), events[here], positions[here]
+        partition.count({f"adjusted/{why}": len(set(at) - gone) for why, at in decoded.adjusted.items()})
+        return _Batch(records, events, positions, rejects)
 
-        topics, ends = list(records), np.cumsum([len(part) for part in records.values()])
-        return rekeyed, [
-            self._dead_letter(
-                topics[ends.searchsorted(each.position, "right")], together[each.position], each
-            )
-            for each in sorted(rejects, key=lambda each: each.position)
-        ]
+    def _dead_letters(self, batch: _Batch, sizes: Mapping[str, int]) -> Iterator[OutgoingRecord]:
+        """One for each record with a reject. `sizes` gives the topics of the batch's records, in order."""
+        topics, ends, position_of = list(sizes), np.cumsum(list(sizes.values())), attrgetter("position")
+        for position, rejects in groupby(sorted(batch.rejects, key=position_of), position_of):
+            first, *others = rejects
+            start, end = batch.positions.searchsorted([position, position + 1])
+            if (refused := 1 + len(others)) < end - start:
+                first = replace(first, detail=f"{refused} of its {end - start} items: {first.detail}")
+            topic = self.topic(topics[ends.searchsorted(position, "right")])
+            yield self._dead_letter(topic, batch.records[position], first)
 
     def _dead_letter(self, topic: str, record: Record, reject: Reject) -> OutgoingRecord:
         key, value, headers = _copy(record)

@@ -98,7 +98,7 @@ def test_real_messages_fit_their_schemas(stack, image, tmp_path):
     combk("load", "--broker", stack.broker, "--catalogue", image / "catalogue.csv", "--rules", rules)
     messages = {
         topic: [json.loads(record.value) for record in records_of(stack.broker, topic)[-500:]]
-        for topic in ("events", "kset", "assignments", "catalogue", "rules", "effects")
+        for topic in ("events", "served", "kset", "assignments", "catalogue", "rules", "effects")
     }
     with closing(KafkaProducer(bootstrap_servers=stack.broker)) as producer:
         for value in (b"not JSON", b'{"user": "u1", "item": "sku1", "time": "soon"}'):

@@ -14,8 +14,8 @@ from combk.streams.records.events import (
     MAX_RECORD_BYTES,
     REASONS,
     TYPES,
-    Event,
 )
+from combk.streams.records.lists import EventOrList, Line
 from combk.streams.records.times import MAX_TIME
 
 CODES = type_codes({"PV": "click", "4": "order"})
@@ -33,8 +33,14 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
     max_leaves=3,
 )
-CHANGED = st.dictionaries(st.sampled_from(Event.__struct_fields__), VALUES, max_size=2).map(
+CHANGED = st.dictionaries(st.sampled_from(EventOrList.__struct_fields__), VALUES, max_size=2).map(
     lambda changes: json.dumps(GOOD | changes).encode()
+)
+LINES = VALUES | st.dictionaries(st.sampled_from(Line.__struct_fields__), VALUES).map({"item": 1}.__or__)
+CHANGED |= st.builds(
+    lambda kind, items: json.dumps(GOOD | {"item": None, "type": kind, "items": items}).encode(),
+    st.sampled_from(TYPES),
+    st.lists(LINES, max_size=3),
 )
 SPLICED = st.builds(
     lambda record, place, noise: record[:place] + noise + record[place + len(noise) :],
@@ -54,7 +60,9 @@ def record(**changes):
 def test_any_bytes_give_an_event_or_a_named_rejection(records):
     decoded = decode(records, CODES)
     events, refused = decoded.events, [reject.position for reject in decoded.rejects]
-    assert sorted([*decoded.positions, *refused]) == list(range(len(records)))
+    assert sorted([*set(decoded.positions), *decoded.adjusted["empty"], *refused]) == list(
+        range(len(records))
+    )
     assert len(events) == len(decoded.positions)
     assert all(reject.reason in REASONS and reject.detail.encode() for reject in decoded.rejects)
     assert ((events.time >= 0) & (events.time <= MAX_TIME)).all()

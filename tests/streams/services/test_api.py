@@ -1,4 +1,4 @@
-"""The API by itself, with no selector."""
+"""The API with no selector."""
 
 import json
 import signal
@@ -10,13 +10,16 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 
 from combk.models.codec import pack
+from combk.models.data.history import CLICK, IMPRESSION, ON_SHELF, PAIRED, SHOWN
 from combk.streams.embedded import Engine
+from combk.streams.kafka.partitioner import partitions_of
 from combk.streams.records.times import iso
 from combk.streams.settings import Settings
 from combk.streams.state import chunks, store
 from combk.streams.state.setup import Setup
+from combk.streams.state.users import UserStates
 from tests.support.shops import tastes
-from tests.support.wire import read, send
+from tests.support.wire import click, read, send, table
 
 USERS = [f"u{n}" for n in range(12)]
 
@@ -48,7 +51,7 @@ def write(shop, topic, rows):
 
 
 def window(api, user):
-    status, body = api.get(f"/v1/window?user={user}")
+    status, body = api.get(f"/v1/window?user={user}&preview=true")
     return json.loads(body) if status == 200 else {}
 
 
@@ -116,6 +119,63 @@ def test_an_api_that_was_away_past_the_tombstone_forgets_too(shop, start, live):
     assert not window(api, "u1").get("known")
     api.wait(lambda: window(api, "u2").get("known"))
     assert not window(api, "u1")["known"]
+
+
+def test_a_shop_that_only_calls_the_api_and_sends_clicks_has_each_showing_counted_once(shop, start, live):
+    api, worker = (
+        start("api"),
+        start(
+            "worker",
+            "--checkpoint",
+            "100ms",
+            "--event-name",
+            "impression=order",
+            "--event-name",
+            "seen=impression",
+        ),
+    )
+    shoppers = [f"shopper{n}" for n in range(9)]
+    send(shop, "events", [{"value": click(user, "elsewhere", time.time())} for user in shoppers])
+    worker.wait(lambda: api.ready() and worker.metric("combk_events_total") == 9)
+    assert window(api, "shopper0")["request"] is None
+    for query in ("window?user=u1&preveiw=true", "window?user=u1&preview=perhaps", "kset?user=u1"):
+        assert api.get(f"/v1/{query}")[0] == 400
+    replies = [json.loads(api.get(f"/v1/window?user={user}")[1]) for user in shoppers]
+    assert api.stop() == 0  # before its last windows are due to be written
+
+    served = {json.loads(record.value)["request"]: record for record in read(shop, "served")}
+    assert [served[each["request"]].partition for each in replies] == partitions_of(shoppers, 3).tolist()
+    assert len(served) == 9
+    events = []
+    for number, reply in enumerate(replies):
+        record = json.loads(served[reply["request"]].value)
+        assert all(record[name] == reply[name] for name in ("user", "items", "shelf", "version", "arm"))
+        mark = [{}, {"request": reply["request"]}, {"shelf": reply["shelf"]}][number % 3]
+        events.append(click(reply["user"], reply["items"][1], time.time(), **mark))
+        if number < 4:  # these windows are reported too
+            events.append(
+                click(reply["user"], None, record["time"], type="seen", items=reply["items"], **mark)
+            )
+    send(shop, "events", [{"value": event} for event in events])
+    worker.wait(
+        lambda: (
+            worker.metric("combk_events_total") == 18 + 12
+            and worker.metric("combk_impressions_merged_total") == 12
+        )
+    )
+    worker.wait(lambda: worker.metric("combk_served_impressions_total", outcome="folded") == 27)
+
+    rows = table(shop, "changelog")
+    for user in shoppers:
+        entries = UserStates.decode([rows[store.USER + user.encode()]]).histories.entries[1:]
+        shown, clicks = (entries[entries["kind"] == kind] for kind in (IMPRESSION, CLICK))
+        assert (shown["position"].tolist(), (shown["flags"] & PAIRED > 0).tolist()) == ([1, 2, 3], [0, 1, 0])
+        assert (len(clicks), sum(entries["flags"] & SHOWN > 0), all(entries["flags"] & ON_SHELF)) == (
+            1,
+            3,
+            True,
+        )
+    assert not read(shop, "dead-letters")
 
 
 def test_a_damaged_copy_is_replaced_and_none_is_left_behind(start, live, tmp_path):

@@ -7,7 +7,15 @@ import pytest
 from combk.ops.files.log.reader import read_log_unchecked
 from combk.ops.files.reading import ReadOptions
 from combk.streams.records.decoding import decode, type_codes
-from combk.streams.records.events import FIELDS, MAX_BEHAVIOURS, MAX_ID_LENGTH, MAX_NUMBER, Event, Events
+from combk.streams.records.events import (
+    FIELDS,
+    MAX_BEHAVIOURS,
+    MAX_ID_LENGTH,
+    MAX_NUMBER,
+    MAX_POSITION,
+    Event,
+    Events,
+)
 
 NOON = 1_772_366_400
 GOOD = {"user": "u1", "item": "sku9", "time": NOON}
@@ -23,6 +31,7 @@ VALUES = {
         [None, "", -1, "soon", "2026-02-30", "1969-12-31", "9999-12-31", [NOON]],
     ),
     "type": (["impression", " Order", "behaviour", "forget", "PV", 4], ["wave", 5, ["click"]]),
+    "position": ([1, 2.0, "3", 0, MAX_POSITION, None], [-1, 1.5, MAX_POSITION + 1, "top", True, [1]]),
     "behaviour": (
         [{"dwell": 1.5}, MOST, {LONGEST: 1}, None],
         [{"dwell": "long"}, {"dwell": 2 * MAX_NUMBER}, MOST | {"more": 1}, {LONGEST + "x": 1}, [1], 3],
@@ -55,7 +64,7 @@ def test_the_record_and_the_columns_have_the_same_fields():
 
 @pytest.mark.parametrize("field", FIELDS, ids=lambda field: field.name)
 def test_each_value_gets_the_same_verdict_and_reason(tmp_path, field):
-    good, bad = VALUES[field.kind]
+    good, bad = VALUES.get(field.name) or VALUES[field.kind]
     if field.name in ("user", "item"):
         good, bad = [*good, 7, 2**64], [*bad, None, "", True, ["a"], {"id": 1}]
     records = encoded(GOOD | {field.name: value} for value in (*good, *bad))
