@@ -57,7 +57,8 @@ class ClickModel(msgspec.Struct, frozen=True, kw_only=True):
         def shares(histories: Histories, groups: Indices) -> Floats:
             def block(users: Indices) -> Floats:
                 inputs = builder.users(histories.take(users), groups[users], forecaster.repeat_rate)
-                return forecaster.share(inputs.select(forecaster.features.share))
+                predicted = forecaster.share(inputs.select(forecaster.features.share))
+                return forecaster.with_hits(predicted, inputs, builder.surges)
 
             return _in_blocks(block, len(histories), len(realtime.items))
 
@@ -79,7 +80,9 @@ class ClickModel(msgspec.Struct, frozen=True, kw_only=True):
         builder, forecaster = FeatureBuilder(self.encoder, self.heads, realtime), self.forecaster
 
         def block(groups: Indices) -> Floats:
-            return forecaster.group_share(builder.groups(groups).select(forecaster.features.group_share))
+            inputs = builder.groups(groups)
+            predicted = forecaster.group_share(inputs.select(forecaster.features.group_share))
+            return forecaster.with_hits(predicted, inputs, builder.surges)
 
         expected = _in_blocks(block, len(realtime.sizes), len(realtime.items))
         inputs = group_activity_inputs(realtime).select(forecaster.features.group_activity)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from combk.models.data.counters import TREND
-from combk.models.data.history import IMPRESSION
+from combk.models.data.history import IMPRESSION, counted_clicks
 from combk.models.hashing import keys_of
 from combk.streams.kafka.broker import Broker
 from combk.streams.state.aggregate_log import AggregateLog
@@ -59,8 +59,9 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     early = aggregates.counters.get("served/ahead", 0)  # read before their partition's first click
 
     trend, clock = Counter(), aggregates.clock
-    for (_, item, time), count in clicks.items():
-        trend[item] += count * 0.5 ** ((clock.now - clock.moment(time)) / period)
+    votes = rows.histories.entries[counted_clicks(rows.histories.entries)]
+    for item, time in votes[["item", "time"]].tolist():
+        trend[item_of[item]] += 0.5 ** ((clock.now - clock.moment(time)) / period)
     sums = aggregates.item_counts.at(clock.now).get(keys_of(items))[:, TREND]
     sizes = np.bincount(rows.groups)
     assigned = {key.decode(): json.loads(row)["group"] for key, row in table(broker, "assignments").items()}

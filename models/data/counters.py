@@ -10,9 +10,9 @@ import numpy as np
 
 from ..arrays import Floats, Indices, Keys, Records, find
 from .decayed import DecayedSums
-from .history import CLICKED, FIRST, SHOWN
+from .history import CLICKED, FIRST, SHOWN, counted
 
-# Each column counts the entries that carry a flag, at a half-life in periods.
+# Each column counts the entries that carry a flag and are not EXCESS, at a half-life in periods.
 ITEM_COLUMNS = (
     *((CLICKED, half_life) for half_life in (1 / 16, 1 / 4, 1, 4, 16)),
     *((FIRST, half_life) for half_life in (1 / 4, 1, 4)),
@@ -53,7 +53,7 @@ def _count(
     signs: Floats | float,
 ) -> DecayedSums:
     ages = np.maximum(now - entries["time"], 0).astype(np.float32) / np.float32(period)
-    flags = entries["flags"].copy()
+    flags = entries["flags"] * counted(entries)
     # The floor keeps clear of subnormal floats, which are slow.
     weights = {life: np.exp2(np.maximum(-ages / life, -80)) * signs for life in {life for _, life in columns}}
     values = np.stack([weights[life] * (flags & flag > 0) for flag, life in columns], 1, dtype=np.float32)

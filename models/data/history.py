@@ -20,6 +20,7 @@ FIRST = 4  # the user's first click on the item
 PAIRED = 8  # an impression and its click have been joined
 ON_SHELF = 16  # an impression on the shelf, or the click that is joined to one
 UNSURE = 32  # on both of such a pair, where only the time suggests that the click came from the shelf
+EXCESS = 64  # beyond one person's weight on the item: see `saturation`
 
 # Origins: what the event itself said of where it happened. It may say nothing.
 SHELF = 1
@@ -91,6 +92,17 @@ class Histories(msgspec.Struct, frozen=True):
 
 def unclicked_impressions(entries: Records) -> Mask:
     mask: Mask = (entries["kind"] == IMPRESSION) & (entries["flags"] & PAIRED == 0)
+    return mask
+
+
+def counted(entries: Records) -> Mask:
+    """Mark the entries that may reach other users: all but the EXCESS ones."""
+    mask: Mask = entries["flags"] & EXCESS == 0
+    return mask
+
+
+def counted_clicks(entries: Records) -> Mask:
+    mask: Mask = entries["flags"] & (CLICKED | EXCESS) == CLICKED
     return mask
 
 

@@ -26,6 +26,7 @@ _GROUP_ACTIVITY_CLICKS = [
 ]
 _GROUP_CLICKS = GROUP_ITEM_COLUMNS.index((CLICKED, 4))
 _GROUP_IMPRESSIONS = GROUP_ITEM_COLUMNS.index((SHOWN, 4))
+_RECENT_CLICKS, _LASTING_CLICKS = ITEM_COLUMNS.index((CLICKED, 1)), ITEM_COLUMNS.index((CLICKED, 16))
 _SAME_ITEM_COLUMNS = [ITEM_COLUMNS.index(column) for column in GROUP_ITEM_COLUMNS]
 
 
@@ -64,6 +65,14 @@ class FeatureBuilder:
         clicks = self.realtime.group_item_counts[groups, :, _GROUP_CLICKS] + pseudo_clicks * self.trend
         prior = clicks / (context.totals[:, _GROUP_CLICKS, None] + pseudo_clicks)
         return Inputs(group_share_names(), GROUP(context), self._item_features, GROUP_ITEM(context), prior)
+
+    @cached_property
+    def surges(self) -> Floats:
+        """(N,): by how many standard deviations each item's recent clicks exceed its lasting share."""
+        counts, totals = self.realtime.item_counts, self.realtime.totals
+        due = counts[:, _LASTING_CLICKS] * totals[_RECENT_CLICKS] / max(totals[_LASTING_CLICKS], 1e-9)
+        surges: Floats = (counts[:, _RECENT_CLICKS] - due) / np.sqrt(np.maximum(due, 0) + 1)
+        return surges
 
     @cached_property
     def audiences(self) -> Floats:

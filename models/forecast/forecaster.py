@@ -3,9 +3,11 @@
 from collections.abc import Collection
 
 import msgspec
+import numpy as np
 
+from ..arrays import Floats
 from . import features
-from .inputs import Names
+from .inputs import Inputs, Names
 from .poisson import PoissonModel
 
 
@@ -72,3 +74,13 @@ class Forecaster(msgspec.Struct, frozen=True, kw_only=True):
     group_activity: PoissonModel
     newcomer_clicks: float  # the activity of a user with no history
     features: FeatureNames = _names_in_0_1()
+    known_surge: float | None = None  # the largest that the networks were trained on
+
+    def with_hits(self, shares: Floats, inputs: Inputs, surges: Floats) -> Floats:
+        """Give an item that surges beyond all that training saw at least its prior share.
+
+        Where every past surge was chance, the networks learn to discount surges, and would bury a real hit.
+        """
+        if self.known_surge is not None and (hits := surges > self.known_surge).any():
+            shares[:, hits] = np.maximum(shares[:, hits], inputs.prior[:, hits])
+        return shares

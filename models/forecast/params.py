@@ -131,6 +131,8 @@ class ForecastParams:
     # A snapshot's weight against the one before, in the scales and the rate of new users. The forecast has
     # no calendar, so these levels follow mostly the last period.
     level_growth: float = 3.0
+    # A surge of up to this many standard deviations may be chance, even if no snapshot held one.
+    chance_surge: float = 4.0
 
     # A network with more examples gets more units and steps.
     share: NetworkSize = NetworkSize(width=32, max_steps=2000)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Indices, Keys, Mask, find, kernel, offsets_of, ranges
-from ..data.history import CLICKED, SHOWN, Histories, clicked, unclicked_impressions
+from ..data.history import CLICKED, SHOWN, Histories, clicked, counted, unclicked_impressions
 from ..data.sample import TrainingSample
 from ..hashing import uniform_hash
 from .encoder import MAX_CLICK_NEIGHBOURS
@@ -27,7 +27,7 @@ class EventBatch:
 
 
 class Graph:
-    """The sample's clicks and impressions up to `time`, over a vocabulary of N items."""
+    """The sample's counted clicks and impressions up to `time`, over a vocabulary of N items."""
 
     def __init__(
         self,
@@ -39,7 +39,8 @@ class Graph:
         rng: np.random.Generator,
     ) -> None:
         histories, self._params = sample.histories.until(time), params
-        self.histories: Histories = histories.where(histories.entries["flags"] & (CLICKED | SHOWN) > 0)
+        edges = histories.entries["flags"] & (CLICKED | SHOWN) > 0
+        self.histories: Histories = histories.where(edges & counted(histories.entries))
         entries, self._owners = self.histories.entries, self.histories.owners
         times, self._clicked = entries["time"].copy(), clicked(entries)
         self._folds = (uniform_hash(sample.users, salt=101) * params.folds).astype(np.int64)

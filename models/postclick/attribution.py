@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from ..arrays import Floats, Indices, Keys, Mask, Records, kernel
-from ..data.history import BEHAVIOUR_VALUE, CLICK, CLICKED, IMPRESSION, ORDER, Histories, clicked
+from ..data.history import BEHAVIOUR_VALUE, CLICK, CLICKED, IMPRESSION, ORDER, Histories, clicked, counted
 
 MAX_NAMES = 64  # post-click features that a labeller reads
 _BUCKETS = 4096
@@ -22,6 +22,7 @@ class Clicks(msgspec.Struct, frozen=True):
     items: Keys
     times: Floats
     order_only: Mask  # inferred from an order with no click, so its presence leaks the outcome
+    counted: Mask  # not EXCESS
     features: Floats  # (N, behaviours) post-click features, NaN if missing; values of one name add up
     has_features: Mask  # at least one is not missing
     orders: Indices
@@ -46,7 +47,8 @@ def attribute_clicks(histories: Histories, names: Keys, attribution_window: floa
     places = places[np.lexsort((entries["time"][places], entries["item"][places], users))]
     items, times = entries["item"][places], entries["time"][places]
     joined = _join(entries, histories.offsets, places, starts, names, attribution_window)
-    return Clicks(places, users, items, times, entries["kind"][places] == ORDER, *joined)
+    order_only = entries["kind"][places] == ORDER
+    return Clicks(places, users, items, times, order_only, counted(entries)[places], *joined)
 
 
 def behaviour_names(histories: Histories) -> Keys:

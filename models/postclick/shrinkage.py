@@ -51,11 +51,13 @@ class ShrunkMeans(msgspec.Struct, frozen=True):
         return means
 
 
-def evidence_of(items: Keys, times: Floats, outcomes: Floats, now: float, period: float) -> DecayedSums:
+def evidence_of(
+    items: Keys, times: Floats, outcomes: Floats, now: float, period: float, weights: Floats | float = 1.0
+) -> DecayedSums:
     """Return each item's decayed sum and count of outcomes: the sufficient statistics of its mean."""
     rate = np.log(2) / (HALF_LIFE * period)
-    weights = np.exp(rate * np.minimum(times - now, 0))
-    return DecayedSums.of(items, np.stack((weights * outcomes, weights), 1), np.full(2, rate), float(now))
+    decayed = weights * np.exp(rate * np.minimum(times - now, 0))
+    return DecayedSums.of(items, np.stack((decayed * outcomes, decayed), 1), np.full(2, rate), float(now))
 
 
 def _variances(values: Floats, weights: Floats, units: Indices, parents: Indices) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from ..data.join import MAX_OTHERS
 from ..data.sample import SideFeatures, TrainingSample
 from .attribution import Clicks, attribute_clicks, behaviour_names
 from .categories import Categories
+from .influence import capped_amounts, user_weights, without_excess
 from .shrinkage import ShrunkMeans, evidence_of
 from .value import Labeller, ValueModel
 
@@ -23,13 +24,13 @@ def train_value_model(
     """Raises ValueError if the sample lacks what the objective needs."""
     sample = sample.in_event_time()
     categories, names = Categories.of(sample.item_features), behaviour_names(sample.histories)
-    clicks = attribute_clicks(sample.histories, names, attribution_window)
+    clicks = without_excess(attribute_clicks(sample.histories, names, attribution_window))
     if objective == "engagement":
         complete = clicks.where(_complete(sample.histories, clicks))
         return _engagement(sample, categories, complete, names, attribution_window, seed)
     closed = clicks.where(closed_at(clicks, sample.now, attribution_window))
     _require_orders(clicks.orders > 0, closed.orders > 0, attribution_window, f"objective={objective}")
-    outcome = _shrunk_means(sample, categories, closed.items, closed.times, closed.orders.astype(float))
+    outcome = _shrunk_means(sample, categories, closed, closed.orders.astype(float))
     value_model = ValueModel(objective=objective, outcome=outcome)
     return _with_amounts(value_model, sample, categories, clicks) if objective == "revenue" else value_model
 
@@ -104,7 +105,7 @@ def _engagement(
         seed,
         "objective=engagement",
     )
-    outcome = _shrunk_means(sample, categories, with_features.items, with_features.times, labels)
+    outcome = _shrunk_means(sample, categories, with_features, labels)
     value_model = ValueModel(objective="engagement", outcome=outcome, labeller=labeller)
 
     # Having no behaviour event also predicts the order, as where the only behaviour is "put in the cart".
@@ -115,11 +116,9 @@ def _engagement(
         return value_model
     return msgspec.structs.replace(
         value_model,
-        feature_coverage=_shrunk_means(
-            sample, categories, closed.items, closed.times, closed.has_features.astype(float)
-        ),
+        feature_coverage=_shrunk_means(sample, categories, closed, closed.has_features.astype(float)),
         featureless_conversion=_shrunk_means(
-            sample, categories, featureless.items, featureless.times, (featureless.orders > 0).astype(float)
+            sample, categories, featureless, (featureless.orders > 0).astype(float)
         ),
     )
 
@@ -129,10 +128,10 @@ def _with_amounts(
 ) -> ValueModel:
     prices, sold = _prices(sample.item_features), clicks.where(clicks.revenue > 0)
     if len(sold.items):
-        amounts = sold.revenue / sold.priced_orders
         listed = np.array([prices.get(item, 0) for item in sold.items.tolist()])
+        amounts = capped_amounts(sold, listed)
         markup = float(amounts[listed > 0].sum() / listed.sum()) if listed.any() else 1.0
-        means = _shrunk_means(sample, categories, sold.items, sold.times, amounts)
+        means = _shrunk_means(sample, categories, sold, amounts)
         return msgspec.structs.replace(value_model, amount=means, markup=markup)
     if not prices:
         raise ValueError(
@@ -140,9 +139,9 @@ def _with_amounts(
             "with orders, or give a --catalogue with a `price` column"
         )
     items, listed = np.array(list(prices), np.uint64), np.array(list(prices.values()))
-    return msgspec.structs.replace(
-        value_model, prices=_shrunk_means(sample, categories, items, np.full(len(items), sample.now), listed)
-    )
+    evidence = evidence_of(items, np.full(len(items), sample.now), listed, sample.now, sample.period)
+    means = ShrunkMeans.of(items, categories.find(items), categories.names, listed, evidence)
+    return msgspec.structs.replace(value_model, prices=means)
 
 
 def _prices(features: SideFeatures) -> dict[int, float]:
@@ -155,12 +154,10 @@ def _prices(features: SideFeatures) -> dict[int, float]:
 
 
 def _shrunk_means(
-    sample: TrainingSample, categories: Categories, items: Keys, times: Floats, outcomes: Floats
+    sample: TrainingSample, categories: Categories, clicks: Clicks, outcomes: Floats
 ) -> ShrunkMeans:
-    clock = sample.clock
-    evidence = evidence_of(
-        items, clock.traffic_time(times), outcomes, clock.moment(sample.now), sample.period
-    )
+    items, times, now = clicks.items, sample.clock.traffic_time(clicks.times), sample.clock.moment(sample.now)
+    evidence = evidence_of(items, times, outcomes, now, sample.period, user_weights(clicks))
     return ShrunkMeans.of(items, categories.find(items), categories.names, outcomes, evidence)
 
 

@@ -47,12 +47,12 @@ class ValueModel(msgspec.Struct, frozen=True, kw_only=True):
         return self.labeller is not None
 
     def evidence(self, histories: Histories, clock: TrafficClock, period: float) -> DecayedSums:
-        """By item, the decayed sum and count of the labels of the clicks that have behaviours."""
+        """By item, the decayed sum and count of the labels of the counted clicks that have behaviours."""
         assert self.labeller is not None
         clicks = attribute_clicks(histories, self.labeller.names, self.labeller.attribution_window)
-        items, times = clicks.items[clicks.has_features], clicks.times[clicks.has_features]
-        labels = self.labeller.label(items, clicks.features[clicks.has_features])
-        return evidence_of(items, clock.traffic_time(times), labels, clock.now, period)
+        clicks = clicks.where(clicks.has_features & clicks.counted)
+        labels = self.labeller.label(clicks.items, clicks.features)
+        return evidence_of(clicks.items, clock.traffic_time(clicks.times), labels, clock.now, period)
 
     def evidence_delta(
         self, old: Histories, new: Histories, clock: TrafficClock, period: float

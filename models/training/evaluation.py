@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import mannwhitneyu
 
 from ..arrays import Floats, Indices, Keys, Mask
-from ..data.history import clicked, unclicked_impressions
+from ..data.history import clicked, counted, unclicked_impressions
 from ..data.sample import TrainingSample
 from ..model import ClickModel, Quality
 from .params import EvaluationParams, TrainingParams
@@ -70,7 +70,7 @@ def _head_aucs(
 ) -> tuple[float | None, float | None]:
     """Return the AUCs of Eqs. 10 and 16: clicks against unclicked impressions, or else random items."""
     entries, owners, realtime = sample.histories.entries, sample.histories.owners, snapshot.realtime
-    labelled = clicked(entries) | unclicked_impressions(entries)
+    labelled = (clicked(entries) | unclicked_impressions(entries)) & counted(entries)
     events = rng.permutation(np.flatnonzero((entries["time"] > realtime.now) & labelled))
     events = events[: params.evaluation.max_events]
     users, items, labels = owners[events], entries["item"][events], clicked(entries)[events]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Floats, Indices
-from ..data.history import FIRST, clicked
+from ..data.history import FIRST, counted_clicks
 from ..data.sample import TrainingSample
 from ..forecast.features import FeatureBuilder, activity_inputs, group_activity_inputs
 from ..forecast.forecaster import FeatureNames
@@ -62,12 +62,13 @@ class SnapshotExamples:
     group_activity: Examples
     newcomers: float  # users with no history who clicked, in the sample, per period
     newcomer_clicks: float  # their clicks together, per period
+    max_surge: float  # of its items
 
 
 def estimate_repeat_rate(sample: TrainingSample, until: float, params: ForecastParams) -> float:
     """Return the share of repeat clicks on an item, among clicks later than their user's first."""
     histories = sample.histories.until(until)
-    histories = histories.where(clicked(histories.entries))
+    histories = histories.where(counted_clicks(histories.entries))
     entries = histories.entries
     later = entries["time"] > entries["time"][histories.offsets[histories.owners]]
     repeats = np.count_nonzero(entries["flags"][later] & FIRST == 0)
@@ -122,6 +123,7 @@ def build_examples(
         ),
         newcomers=np.count_nonzero(totals[~known]) / snapshot.periods,
         newcomer_clicks=float(totals[~known].sum()) / snapshot.periods,
+        max_surge=float(builder.surges.max(initial=0)),
     )
 
 

@@ -33,6 +33,7 @@ def fit_forecaster(
             group_activity=group_activity[which],
             newcomer_clicks=clicks / users if users else 1.0,
             features=names,
+            known_surge=max([params.chance_surge, *(each.max_surge for each in seen)]),
         )
 
     return forecaster(0, examples[:-1]), forecaster(1, examples)

@@ -9,7 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from ..data.clock import TrafficClock
-from ..data.history import clicked
+from ..data.history import counted_clicks
 from ..data.sample import Progress, TrainingSample, no_progress
 from ..forecast.forecaster import FeatureNames
 from ..gnn.train import NetworkSettings, NetworkTrainer, Strategy
@@ -44,7 +44,7 @@ def train(
     `version` numbers the new model's encoder. It defaults to the previous one's plus 1.
     Raises ModelRejectedError if the sample is too small, or the model is not finite or is worse than before.
     """
-    clicks = np.count_nonzero(clicked(sample.histories.entries))
+    clicks = np.count_nonzero(counted_clicks(sample.histories.entries))
     if clicks < params.min_clicks:
         raise ModelRejectedError(f"{clicks} clicks are too few to learn from: it takes {params.min_clicks}")
     if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():

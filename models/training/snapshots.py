@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from ..arrays import Floats, Indices, Keys, find
 from ..data.counters import TREND, RealtimeFeatures, group_item_sums, item_sums
 from ..data.decayed import DecayedSums
-from ..data.history import Histories, clicked
+from ..data.history import Histories, counted_clicks
 from ..data.sample import TrainingSample
 from ..gnn import pooling
 from ..gnn.encoder import UserEncoder
@@ -23,7 +23,7 @@ def choose_spans(sample: TrainingSample, params: SnapshotParams) -> list[Span]:
     A span is a period, unless the log is too short for that or a period holds too few clicks.
     """
     entries = sample.histories.entries
-    times = np.sort(entries["time"][clicked(entries)])
+    times = np.sort(entries["time"][counted_clicks(entries)])
     available = sample.now - times[int(params.warm_up_share * len(times))]
     needed = sample.now - times[-min(params.target_clicks, (len(times) + 1) // 2)]
     length = min(max(sample.period, needed / params.max_snapshots), available / params.min_snapshots)
@@ -49,7 +49,7 @@ def assign_and_pool(
 
 @dataclass(frozen=True)
 class TrainingSnapshot:
-    """Histories, groups and real-time features as of a span's start, with the span's clicks as labels."""
+    """Histories, groups and real-time features as of a span's start, with its counted clicks as labels."""
 
     histories: Histories  # of all the sample's users, so those who came later have empty ones
     groups: Indices  # (users,)
@@ -79,7 +79,7 @@ class TrainingSnapshot:
         realtime = RealtimeFeatures.of(items, by_item, by_group_item, sizes, means, sample.period)
 
         entries = sample.histories.entries
-        in_span = clicked(entries) & (entries["time"] > start) & (entries["time"] <= end)
+        in_span = counted_clicks(entries) & (entries["time"] > start) & (entries["time"] <= end)
         users, columns = sample.histories.owners[in_span], find(items, entries["item"][in_span])
         positions = users[columns >= 0], columns[columns >= 0]
         clicks = csr_array((np.ones(len(positions[0]), np.float32), positions), (len(histories), len(items)))

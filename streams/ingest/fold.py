@@ -11,6 +11,7 @@ from ...models.data.clock import TrafficClock
 from ...models.data.counters import composite_keys, group_item_sums, item_sums
 from ...models.data.decayed import DecayedSums
 from ...models.data.history import BEHAVIOUR_VALUE, CLICKED, ENTRY, SHOWN, Histories, clicked
+from ...models.data.saturation import saturate
 from ...models.gnn import pooling
 from ...models.gnn.encoder import UserEncoder
 from ...models.hashing import keys_of
@@ -61,6 +62,7 @@ def fold(
     period, items = settings.period, keys_of(events.item)
     arrivals, sources = entries_of(events, items)
     new, places = join.extend(old.histories, users[sources], arrivals, settings.attribution_window)
+    saturate(new, old.histories.lengths, period)
     places = places[arrivals["kind"] != BEHAVIOUR_VALUE]
     repeated, added = places == join.REPEATED, places[places >= 0]
 

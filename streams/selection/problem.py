@@ -8,7 +8,7 @@ import numpy as np
 from ...models.arrays import Floats, Indices
 from ...models.data.clock import TrafficClock
 from ...models.data.counters import RealtimeFeatures
-from ...models.data.history import Histories
+from ...models.data.history import Histories, counted
 from ...models.gnn import pooling
 from ...models.gnn.encoder import unit
 from ...models.model import ClickModel
@@ -20,7 +20,7 @@ from ..state.user_sample import FrozenUserSample
 from . import exploration
 from .candidates import EligibleItems, catalogue_column, choose_candidates
 from .eligibility import Eligibility
-from .sampling import sample_users
+from .sampling import bounded_rows, sample_users
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,14 +151,14 @@ def _with_members(
 ) -> tuple[Floats, Floats, Indices]:
     """Put about `count` sampled members in the place of each group that has any in the sample."""
     users, states = sample.read()
-    histories = clock.histories(states.histories)
+    histories = clock.histories(states.histories.where(counted(states.histories.entries)))
     user_groups = np.minimum(states.groups, len(features.sizes) - 1)
     members, shares = sample_users(
         users, histories, user_groups, features.sizes, count, features.now, features.period
     )
     if not len(members):
         return scores, sizes, groups
-    personal = model.forecast(histories.take(members), user_groups[members], features) * weights
+    personal = bounded_rows(model.forecast(histories.take(members), user_groups[members], features)) * weights
     whole = np.setdiff1d(groups, user_groups)
     return (
         np.concatenate((personal, scores[whole])),

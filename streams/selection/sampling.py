@@ -8,6 +8,8 @@ from ...models.hashing import uniform_hash
 from ..state.salts import MEMBER_SALT
 
 _HALF_LIFE = 4  # periods, of the activity that makes a member likelier to be chosen
+# One user's expected clicks count up to this multiple of this quantile of the sampled users'.
+_ROW_MULTIPLE, _ROW_QUANTILE = 3, 0.99
 
 
 def sample_users(
@@ -24,6 +26,14 @@ def sample_users(
     chosen = np.flatnonzero(uniform_hash(users, MEMBER_SALT) < chances)
     in_sample = np.bincount(groups, minlength=len(sizes))
     return chosen, (sizes / np.maximum(in_sample, 1))[groups[chosen]] / chances[chosen]
+
+
+def bounded_rows(clicks: Floats) -> Floats:
+    """Scale down the rows of (users, items) expected clicks that would let one account outvote a crowd."""
+    totals = clicks.sum(axis=1, keepdims=True)
+    limit = _ROW_MULTIPLE * np.quantile(totals, _ROW_QUANTILE, method="lower")
+    bounded: Floats = clicks * np.minimum(limit / np.maximum(totals, 1e-30), 1)
+    return bounded
 
 
 def _chances(activity: Floats, count: int) -> Floats:

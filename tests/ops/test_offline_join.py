@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from combk.models.data.history import SHOWN, clicked
+from combk.models.data.history import EXCESS, SHOWN, clicked
 from combk.models.hashing import keys_of
 from combk.ops.backtest.interactions import Interactions
 from combk.ops.offline_join import offline_join
@@ -54,6 +54,7 @@ def test_the_histories_not_forgotten_are_those_that_ingest_stores(tmp_path, size
             kept = np.isinf(shard.forgotten_at[owners])
             ours += listed(shard.users[owners][kept], entries[kept][fields])
     users, entries = ingested(tmp_path, log, size)
+    entries["flags"] &= ~np.uint8(EXCESS)  # the ground truth counts every click
     assert sorted(ours, key=lambda row: row[0]) == listed(users, entries[fields])
 
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from combk.models.data.history import EXCESS, counted
 from combk.models.hashing import keys_of
 from combk.streams.embedded import Engine
 from combk.streams.settings import Settings
@@ -84,6 +85,9 @@ def test_late_and_shuffled_events_leave_the_labels_of_an_offline_pass(engine, si
         engine.fold(events(rows[start : start + size]))
     aggregates, items = engine.aggregates(), keys_of(["i0", "i1", "i2"])
     in_time = sample_of(sorted(rows, key=lambda row: row[2])).histories
+    stored = engine.users([f"v{n}" for n in range(6)]).states.histories.entries
+    excess = np.isin(in_time.entries["time"], stored["time"][~counted(stored)])  # it follows the arrivals
+    in_time.entries["flags"][excess] |= EXCESS
     expected = engine.broadcast.models.value_model.evidence(in_time, aggregates.clock, HOUR).get(items)
     assert expected.min() > 0
     np.testing.assert_allclose(aggregates.label_sums.get(items), expected)

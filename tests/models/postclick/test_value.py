@@ -80,7 +80,7 @@ def test_a_behaviour_that_most_clicks_lack_still_tells_items_apart():
 
 def test_clicks_whose_features_were_evicted_do_not_count_as_featureless():
     old = [("bot", "cheap", n, "click", {"dwell": 60, "noise": 0.5}) for n in range(1500)]
-    crowd = [("bot", "dull", 2000 + n, "impression") for n in range(1100)]
+    crowd = [("bot", "dull", 2000 + n, "behaviour") for n in range(1100)]
     with_bot = values_of([*old, *crowd, *visits()], "engagement")
     np.testing.assert_allclose(with_bot, values_of(visits(), "engagement"))
 
@@ -109,3 +109,32 @@ def test_the_error_says_what_is_missing(objective, rows, missing):
         ValueError, match=f"objective={objective} .*{missing}|objective={objective} {missing}"
     ):
         train_value_model(sample_of(rows), objective, HOUR, 0)
+
+
+def purchases(item, amount, users):
+    return [(user, item, HOUR, "order", None, amount) for user in users]
+
+
+def test_an_amount_counts_in_full_only_if_a_price_or_several_buyers_vouch_for_it():
+    rows = [
+        *(row for n in range(20) for row in purchases(f"i{n}", 10.0 + n, [f"u{n}-{m}" for m in range(40)])),
+        *purchases("bulk", 1e6, ["whale"]),
+        *purchases("i0", 1e6, ["other whale"]),
+        *purchases("sofa", 900.0, "abc"),
+        *purchases("piano", 5000.0, "d"),
+    ]
+    items, prices = ["bulk", "i0", "sofa", "piano"], [np.nan, np.nan, np.nan, 5000]
+    catalogue = {"piano": {"price": "5000"}}
+    bulk, staple, *dear = values_of(rows, "revenue", items, prices=prices, now=3 * HOUR, features=catalogue)
+    assert bulk < 100
+    assert staple < 15
+    np.testing.assert_allclose(dear, [900, 5000], rtol=0.05)
+
+
+def test_one_loyal_buyer_does_not_set_an_items_conversion():
+    loyal = [
+        ("fan", "bait", -n * HOUR + delay, kind)
+        for n in range(300)
+        for delay, kind in ((0, "click"), (9, "order"))
+    ]
+    assert values_of([*loyal, *visits()], "orders")[0] < values_of(visits(), "orders")[0] + 0.003

@@ -84,8 +84,8 @@ def test_without_a_model_the_trending_items_are_the_fallback(tmp_path):
         engine.configure(Setup(Settings.of(k=3, w=2)))
         engine.fold(
             events(
-                *[("a", "old", 0)] * 5,
-                *[("b", "new", 9 * HOUR)] * 2,
+                *((user, "old", 0) for user in "aefgh"),
+                *((user, "new", 9 * HOUR) for user in "bi"),
                 ("c", "next", 9 * HOUR),
                 ("d", "last", 1),
             )
