@@ -74,7 +74,9 @@ def decode(records: Sequence[bytes | None], codes: Mapping[str, int]) -> Decoded
                 kind = _normalised_type(event.type, codes)
             if len(record) > _SHORT_RECORD:
                 _check_integer_ids(event)
-            time = _time_of(event)
+            time = event.time
+            if not (isinstance(time, float) and 0 <= time <= MAX_TIME):  # epoch seconds save the call
+                time = _time_of(event)
             if event.item is None:
                 kind = IMPRESSION if is_served(event.type, event.source) else kind
                 if kind != FORGET:
