@@ -54,4 +54,4 @@ def send_with_bad_header(broker, topic, values, codec=None):
 def kset_message(version):
     """The K-set of docs/topics.md, under another version."""
     page = (Path(__file__).parents[2] / "docs" / "topics.md").read_text()
-    return json.dumps(json.loads(page.split("```json")[2].split("```")[0]) | {"version": version}).encode()
+    return json.dumps(json.loads(page.split("```json\n")[2].split("```")[0]) | {"version": version}).encode()
