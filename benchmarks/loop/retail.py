@@ -29,6 +29,7 @@ def _invoices() -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
     if not FOLDER.is_dir():
         raise ValueError(f"{FOLDER} is missing: set COMBK_DATA to the folder that holds online-retail")
     with duckdb.connect(config={"threads": 1}) as database:
+        database.execute("SET enable_progress_bar = false")
         lines = database.execute(
             "SELECT DISTINCT CustomerID, StockCode, InvoiceNo FROM read_csv(?, all_varchar = true) "
             # Codes that start with a letter are postage, fees and the like.
