@@ -11,6 +11,8 @@ from .history import CLICKED, EXCESS, IMPRESSION, Histories
 # Clicks on one item count once in this many periods. A whole period would drop half the clicks of someone who
 # comes back once a period, at no fixed time.
 REPEAT_PERIODS = 1 / 2
+# Nor is that ever longer than this many seconds: in a long period, a return on another day is real demand.
+MAX_REPEAT_SECONDS = 12 * 3600.0
 # So many clicks on one item within a period are a flood: none of them counts, the first included. It is also
 # the most impressions of an item that count in a period.
 FLOOD_CLICKS = 12
@@ -54,12 +56,13 @@ def _saturate_impression(history: Records, items: np.ndarray, period: float) -> 
 @kernel
 def _saturate_click(history: Records, items: np.ndarray, period: float) -> None:
     new, clicks, repeat = history[-1], 1, False
+    span = min(REPEAT_PERIODS * period, MAX_REPEAT_SECONDS)
     for position in range(len(history) - 2, -1, -1):
         if items[position] == new["item"] and history[position]["flags"] & CLICKED:
             entry = history[position]
             distance = abs(new["time"] - entry["time"])
             clicks += distance < period
-            repeat |= distance < REPEAT_PERIODS * period and not entry["flags"] & EXCESS
+            repeat |= distance < span and not entry["flags"] & EXCESS
             if clicks > FLOOD_CLICKS and repeat:
                 break
     if clicks >= FLOOD_CLICKS:

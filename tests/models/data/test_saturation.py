@@ -40,3 +40,9 @@ def test_a_flood_still_counts_in_tc_and_hr(tmp_path):
     aggregates = state(folded(tmp_path, Settings(), fetches(log, 7), Broadcast())).aggregates
     assert aggregates.period_clicks(HOUR)[1].tolist() == [100]
     assert aggregates.item_counts.values[0, TREND] == pytest.approx(0, abs=1e-5)
+
+
+def test_in_a_long_period_a_return_on_another_day_counts(tmp_path):
+    log = events(*(("u", "a", hours * HOUR) for hours in (0, 1, 24, 48)))
+    rows = state(folded(tmp_path, Settings.of(period=14 * 24 * HOUR), [log], Broadcast())).rows
+    assert counted(rows.histories.entries).tolist() == [True, False, True, True]
