@@ -37,7 +37,15 @@ TIERS = {  # from the bottom up
         "ingest admin",
         "services embedded",
     ),
-    "models": ("arrays codec", "hashing descent", "data", "gnn postclick", "forecast", "model", "training"),
+    "models": (
+        "arrays codec",
+        "hashing descent",
+        "data",
+        "gnn postclick",
+        "forecast",
+        "model response",
+        "training",
+    ),
     "ops": (
         "text",
         "files offline_join monitoring",

@@ -58,3 +58,7 @@ class TrainingParams:
 
 
 DEFAULT_PARAMS = TrainingParams()
+# Where nothing is ranked by the forecast: one span measures the network, and the forecast is its prior.
+GROUPS_ONLY_PARAMS = TrainingParams(
+    snapshots=SnapshotParams(max_snapshots=1), evaluation=EvaluationParams(max_model_age=0)
+)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 from scipy.special import softmax
 
 from ...models.arrays import Floats, Indices, Keys
@@ -81,5 +82,6 @@ def paper_methods(engine: Engine, problem: SelectionProblem) -> Iterator[tuple[s
 def _choose(engine: Engine, problem: SelectionProblem, settings: Settings, top_k: bool) -> selector.Choice:
     if top_k:  # top-K is comb-K with W = K, for one row that holds the summed preferences
         problem = replace(problem, preferences=(problem.sizes @ problem.preferences)[None], sizes=np.ones(1))
+        problem = replace(problem, scored=structs.replace(problem.scored, positions=None))
         settings = settings.updated(w=settings.shelf.k)
     return selector.choose(problem, engine.eligibility, [], settings)

@@ -8,9 +8,9 @@ import numpy as np
 from ...models.arrays import Floats, Indices, Keys, Mask, Records, ranges
 from ...models.data import join
 from ...models.data.clock import TrafficClock
-from ...models.data.counters import composite_keys, group_item_sums, item_sums
+from ...models.data.counters import composite_keys, group_item_sums, item_sums, showing_sums
 from ...models.data.decayed import DecayedSums
-from ...models.data.history import BEHAVIOUR_VALUE, CLICKED, ENTRY, SHOWN, Histories, clicked
+from ...models.data.history import BEHAVIOUR_VALUE, CLICKED, ENTRY, PAIRED, SHOWN, Histories, clicked
 from ...models.data.saturation import saturate
 from ...models.gnn import pooling
 from ...models.gnn.encoder import UserEncoder
@@ -33,8 +33,8 @@ class EntryChanges:
 
     @classmethod
     def between(cls, old: Histories, dropped: Mask, new: Histories, added: Mask) -> "EntryChanges":
-        dropped = dropped & (old.entries["flags"] & (CLICKED | SHOWN) > 0)
-        added = added & (new.entries["flags"] & (CLICKED | SHOWN) > 0)
+        dropped = dropped & (old.entries["flags"] & (CLICKED | SHOWN | PAIRED) > 0)
+        added = added & (new.entries["flags"] & (CLICKED | SHOWN | PAIRED) > 0)
         entries = np.concatenate((old.entries.compress(dropped), new.entries.compress(added)), dtype=ENTRY)
         signs = np.repeat(np.array([-1, 1], np.float32), (np.count_nonzero(dropped), np.count_nonzero(added)))
         return cls(entries, signs, np.concatenate((old.owners[dropped], new.owners[added])))
@@ -83,7 +83,7 @@ def fold(
     fresh[carried] = stale
     states = UserStates(headers, new if kept.all() else new.where(kept))
     value_model = broadcast.models and broadcast.models.value_model
-    clicks = clicked(changes.entries)
+    clicks, timed = clicked(changes.entries), clock.entries(changes.entries)
     numbers = (changes.entries["time"][clicks] // period).astype(np.int64)
     distinct, firsts = np.unique(items, return_index=True)
     aggregates = msgspec.structs.replace(
@@ -91,7 +91,8 @@ def fold(
             old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), clock, period
         ),
         time=now,
-        item_counts=item_sums(clock.entries(changes.entries), clock.now, period, changes.signs),
+        item_counts=item_sums(timed, clock.now, period, changes.signs),
+        showing_counts=showing_sums(timed, clock.now, period, changes.signs),
         clicks_by_period=counts(
             composite_keys(changes.entries["item"][clicks], numbers), changes.signs[clicks], now
         ),

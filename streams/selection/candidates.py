@@ -55,11 +55,10 @@ def catalogue_column(items: list[str], catalogue: Catalogue, name: str, default:
 
 
 def choose_candidates(
-    eligible: EligibleItems, weights: Floats, wanted: Collection[str], k: int, eligibility: Eligibility
+    eligible: EligibleItems, appeal: Floats, wanted: Collection[str], k: int, eligibility: Eligibility
 ) -> Indices:
-    """Return positions in `eligible`: the `wanted` items, the most promising, and enough for each rule."""
+    """Return positions in `eligible`: the `wanted`, those of most `appeal`, and enough for each rule."""
     count, rules = max(_CANDIDATES_PER_SLOT * k, _FEWEST), eligibility.rules
-    appeal = eligible.trend * weights
     chosen = {place for place, item in enumerate(eligible.items) if item in wanted}
     chosen |= _first_allowed(eligible, np.argsort(-appeal, kind="stable"), count, _CANDIDATES_PER_SLOT, rules)
     if rules.budget is not None:

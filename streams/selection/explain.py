@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from ...solver import RulesError, best_swaps, objective, top_windows
+from ...solver import RulesError, best_swaps, top_windows
 from ..records.kset import KSet
 from ..serving.broadcast import Broadcast
 from ..state.aggregates import Aggregates
@@ -65,7 +65,8 @@ def _explain(
     width, details = min(kset.w, len(members)), {}
     try:
         rules = solver_rules(problem, eligibility, ())
-        swaps = best_swaps(problem.preferences, members, width, sizes=problem.sizes, rules=rules)
+        sizes, positions = problem.sizes, problem.scored.position_weights(width)
+        swaps = best_swaps(problem.preferences, members, width, sizes=sizes, positions=positions, rules=rules)
         partner, gain = int(swaps.partners[column]), float(swaps.gains[column])
     except RulesError:
         partner, gain = -1, 0.0
@@ -80,17 +81,17 @@ def _explain(
 
 def _delivery(problem: SelectionProblem, members: np.ndarray, column: int, width: int) -> dict[str, object]:
     scores, sizes = problem.preferences, problem.sizes
-    shown = (members[top_windows(scores[:, members], width)] == column).any(axis=1) * sizes
+    places, positions = members[top_windows(scores[:, members], width)] == column, problem.scored.positions
+    shown = places.any(axis=1) * sizes
+    seen = shown if positions is None else places @ positions[:width] * sizes
     count = len(problem.scored.features.sizes)
     users = np.bincount(problem.groups, shown, count + 1)
-    values = np.bincount(problem.groups, shown * scores[:, column], count + 1)
-    rest = members[members != column]
-    without = objective(scores, rest, min(width, len(rest)), sizes) if len(rest) else 0.0
+    values = np.bincount(problem.groups, seen * scores[:, column], count + 1)
     leading = [group for group in np.argsort(-values)[:_GROUPS_SHOWN].tolist() if users[group]]
     return {
         "value": float(values.sum()),
         "groups": [GroupServed(g if g < count else None, float(users[g]), float(values[g])) for g in leading],
-        "removal_cost": objective(scores, members, width, sizes) - without,
+        "removal_cost": problem.value(members, width) - problem.value(members[members != column], width),
     }
 
 

@@ -1,74 +1,80 @@
-"""Keeps a shop that sends only shelf events from locking its first K-set in.
+"""Keeps a shelf from locking its first K-set in, since an item has no clicks there unless it is shown.
 
-There, an item has no clicks unless it is shown. Both remedies grow with the share of events that come from
-the shelf, and vanish for a site-wide stream, which explores by itself.
+With a response model, exploration follows the uncertainty of each item's rate, and stops where there is none.
+Without showings nothing tells a rate, so the least clicked items get slots in turn. Those grow with the
+shelf's share of the recent clicks, and vanish for a site-wide stream, which explores by itself.
 """
 
-import msgspec
 import numpy as np
 
 from ...models.arrays import Floats
-from ...models.data.counters import GROUP_ITEM_COLUMNS, ITEM_COLUMNS, RealtimeFeatures
-from ...models.data.history import CLICKED, SHOWN
+from ...models.data.counters import ITEM_COLUMNS, SHOWING_COLUMNS, Showing
+from ...models.data.history import CLICKED
 from ...models.hashing import uniform_hash
-from ..settings import Settings
+from ...models.response.model import ItemRates
+from ..settings import Settings, ShelfSettings
 from ..state.aggregates import Aggregates
 from ..state.salts import EXPLORE_SALT
 from .candidates import EligibleItems
 
-# Click rates are smoothed as observed / (expected + this), which shrinks them toward zero. Shrinking
-# toward the average would fill the K-set with untried items.
-_PRIOR_CLICKS = 3.0
-_CLICKS, _SHOWINGS = GROUP_ITEM_COLUMNS.index((CLICKED, 4)), GROUP_ITEM_COLUMNS.index((SHOWN, 4))
+# From this weight of the response model on, its uncertainty decides what is explored.
+LEADING_TRUST = 0.5
+# An item is a candidate, or gets a place in the K-set, as if its rate were so many standard deviations up.
+OPTIMISM = 1.0
+# Windows draw at this share of a rate's uncertainty. Thompson's full share suits a shelf that learns from
+# each showing before the next, and whose items last for ever.
+TEMPERATURE = 0.6
+# Even certain items swap places when their scores are this close, so that position weights can be learnt.
+MIN_SPREAD = 0.1
+
+_CLICKS = ITEM_COLUMNS.index((CLICKED, 4))
+_SHELF_CLICKS = [
+    SHOWING_COLUMNS.index((kind, 4))
+    for kind in (Showing.SURE_CLICK, Showing.UNSURE_CLICK, Showing.UNSHOWN_CLICK)
+]
+_SHELF_SHOWINGS = SHOWING_COLUMNS.index((Showing.ON_SHELF, 4))
+
+
+def optimistic_rates(rates: ItemRates) -> Floats:
+    optimistic: Floats = rates.rates * np.exp(OPTIMISM * rates.uncertainty)
+    return optimistic
+
+
+def uncertain_items(
+    eligible: EligibleItems, rates: ItemRates, weights: Floats, shelf: ShelfSettings
+) -> list[str]:
+    """The items that may well be among the K best, though their rates so far are not."""
+    best, hopeful = (
+        np.argsort(-each * weights, kind="stable")[: shelf.k]
+        for each in (rates.rates, optimistic_rates(rates))
+    )
+    return [
+        eligible.items[place] for place in hopeful[~np.isin(hopeful, best)][: round(shelf.explore * shelf.k)]
+    ]
+
+
+def spread(rates: ItemRates, shelf: ShelfSettings) -> Floats:
+    """The standard deviation of the draw on each item's log score."""
+    spreads: Floats = np.hypot(TEMPERATURE * rates.uncertainty, np.float32(MIN_SPREAD)) * (shelf.explore > 0)
+    return spreads
 
 
 def shelf_share(aggregates: Aggregates) -> float:
-    """The shelf's share of the events. Its impressions do not count: they would drown the site's clicks."""
-    elsewhere = aggregates.events - aggregates.counters.get("from_shelf", 0)
-    return max(1 - elsewhere / max(aggregates.events - aggregates.counters.get("events/impression", 0), 1), 0)
+    """The shelf's share of the recent clicks. It is all of them if the shelf is shown and there are none."""
+    if not len(aggregates.showing_counts.keys):
+        return 0.0
+    shelf = aggregates.showing_counts.values.sum(axis=0, dtype=float)
+    clicks = aggregates.item_counts.values[:, _CLICKS].sum(dtype=float)
+    if clicks < 0.01:
+        return float(shelf[_SHELF_SHOWINGS] > 0)
+    return float(np.clip(shelf[_SHELF_CLICKS].sum() / clicks, 0, 1))
 
 
-def items_to_explore(eligible: EligibleItems, aggregates: Aggregates, settings: Settings) -> list[str]:
+def untried_items(eligible: EligibleItems, aggregates: Aggregates, settings: Settings) -> list[str]:
     """The items with the fewest recent showings. Ties are broken anew each period."""
     slots = round(settings.shelf.explore * shelf_share(aggregates) * settings.shelf.k)
     if not slots or len(eligible.items) <= settings.shelf.k:
         return []
-    draws = uniform_hash(eligible.keys + np.uint64(aggregates.time // settings.ingest.period), EXPLORE_SALT)
+    period = np.uint64(aggregates.clock.now // settings.ingest.period)
+    draws = uniform_hash(eligible.keys + period, EXPLORE_SALT)
     return [eligible.items[place] for place in np.lexsort((draws, np.floor(eligible.showings)))[:slots]]
-
-
-def as_if_shown(features: RealtimeFeatures, aggregates: Aggregates, w: int) -> RealtimeFeatures:
-    """Restate the counts as if each item had been in every window, so that its click rate ranks it.
-
-    Scaling the forecast instead would also inflate its part that comes from a user's own history.
-    """
-    share = shelf_share(aggregates)
-    all_clicks, all_showings = (
-        features.group_totals[:, _CLICKS].sum(),
-        features.group_totals[:, _SHOWINGS].sum(),
-    )
-    if not share or not 0 < all_clicks < 0.9 * all_showings:  # without impressions there is no rate
-        return features
-    usual = (features.group_totals[:, _CLICKS] + all_clicks / all_showings) / (
-        features.group_totals[:, _SHOWINGS] + 1
-    )
-    clicks, expected = (
-        features.group_item_counts[:, :, _CLICKS],
-        features.group_item_counts[:, :, _SHOWINGS] * usual[:, None],
-    )
-    appeal = clicks.sum(axis=0) / (expected.sum(axis=0) + _PRIOR_CLICKS)
-    by_group = appeal * (clicks + _PRIOR_CLICKS) / (expected * appeal + _PRIOR_CLICKS)
-
-    def restated(
-        counts: Floats, totals: Floats, appeal: Floats, columns: tuple[tuple[int, float], ...]
-    ) -> Floats:
-        factors = np.where([flag == SHOWN for flag, _ in columns], 1, appeal[..., None])
-        return ((1 - share) * counts + share * factors * totals / w).astype(counts.dtype)
-
-    return msgspec.structs.replace(
-        features,
-        item_counts=restated(features.item_counts, features.totals, appeal, ITEM_COLUMNS),
-        group_item_counts=restated(
-            features.group_item_counts, features.group_totals[:, None], by_group, GROUP_ITEM_COLUMNS
-        ),
-    )

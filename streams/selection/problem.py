@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...models.arrays import Floats, Indices
-from ...models.data.clock import TrafficClock
 from ...models.data.counters import RealtimeFeatures
-from ...models.data.history import Histories, counted
 from ...models.gnn import pooling
 from ...models.gnn.encoder import unit
 from ...models.model import ClickModel
+from ...solver import objective
 from ..serving.snapshot import ScoredItems, ServingSnapshot
 from ..settings import Settings
 from ..state.aggregates import Aggregates, add
@@ -20,7 +19,7 @@ from ..state.user_sample import FrozenUserSample
 from . import exploration
 from .candidates import EligibleItems, catalogue_column, choose_candidates
 from .eligibility import Eligibility
-from .sampling import bounded_rows, sample_users
+from .rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +62,13 @@ class SelectionProblem:
     def items(self) -> list[str]:
         return self.scored.items
 
+    def value(self, columns: Indices, w: int) -> float:
+        """What the windows deliver from these candidates."""
+        if not (width := min(w, len(columns))):
+            return 0.0
+        positions = self.scored.position_weights(width)
+        return objective(self.preferences, columns, width, self.sizes, positions=positions)
+
 
 def build_problem(
     aggregates: Aggregates,
@@ -75,34 +81,44 @@ def build_problem(
     """Score the candidates, among which are the `wanted` and pinned items unless they are ineligible."""
     shelf, wanted = settings.shelf, {*wanted, *eligibility.rules.pinned}
     eligible = EligibleItems.of(aggregates, eligibility, wanted)
-    exploring = exploration.items_to_explore(eligible, aggregates, settings)
-    weights = _value_per_click(eligible, aggregates, models, eligibility)
+    weights, clock = _value_per_click(eligible, aggregates, models, eligibility), aggregates.clock
+    counts, response = aggregates.item_counts.at(clock.now), models.response_model if models else None
+    rates = response.item_rates(eligible.keys, counts, aggregates.showing_counts, clock) if response else None
+    if rates and models and models.trust >= exploration.LEADING_TRUST:
+        appeal, spread = exploration.optimistic_rates(rates), exploration.spread(rates, shelf)
+        exploring = exploration.uncertain_items(eligible, rates, weights, shelf)
+    else:
+        appeal, spread = eligible.trend, None
+        exploring = exploration.untried_items(eligible, aggregates, settings)
     wanted |= {*exploring, *eligible.items[: shelf.k]}
-    chosen = choose_candidates(eligible, weights, wanted, shelf.k, eligibility)
+    chosen = choose_candidates(eligible, appeal * weights, wanted, shelf.k, eligibility)
 
     means = _group_means(aggregates, models.click_model) if models else np.zeros((1, 1), np.float32)
-    clock = aggregates.clock
-    sizes, counts = aggregates.group_sizes(len(means)), aggregates.item_counts.at(clock.now)
+    sizes, weights = aggregates.group_sizes(len(means)), weights[chosen].astype(np.float32)
     features = RealtimeFeatures.of(
         eligible.keys[chosen], counts, aggregates.group_item_counts, sizes, means, settings.ingest.period
     )
-    weights = weights[chosen]
+    rates = rates and rates.take(chosen)
     if models and len(chosen):
-        model, weights = models.click_model, weights.astype(np.float32)
-        features = exploration.as_if_shown(features, aggregates, shelf.w)
-        blank = Histories.empty(1)
-        newcomer = model.forecast(blank, model.encoder.groups_of(blank), features)
-        scores = np.concatenate((model.group_forecast(features), newcomer)) * weights
-        rows = scores, np.append(sizes, model.newcomers), np.arange(len(scores))
-        if shelf.selection == "members":
-            rows = _with_members(*rows, sample, clock, model, features, weights, shelf.members)
+        expected = Rows(models, features, rates, sample, clock, shelf)
+        clicks, users, groups = expected.for_solver()
+        scores, rows = expected.by_group * weights, (clicks * weights, users, groups)
     else:  # the fallback: a count with a half-life of one period holds 1 / ln 2 periods of clicks
         trend = eligible.trend[chosen] * weights * np.log(2) / max(sizes.sum(), 1)
         scores = np.tile(trend.astype(np.float32), (len(sizes) + 1, 1))
         rows = scores[:-1], np.maximum(sizes, 1), np.arange(len(sizes))
-    items = [eligible.items[place] for place in chosen]
     return SelectionProblem(
-        scored=ScoredItems(items, features, weights.astype(np.float32), scores, clock, aggregates.time),
+        scored=ScoredItems(
+            items=[eligible.items[place] for place in chosen],
+            features=features,
+            weights=weights,
+            scores=scores,
+            clock=clock,
+            watermark=aggregates.time,
+            rates=rates,
+            positions=response.position_weights(shelf.w) ** response.trust if response else None,
+            spread=None if spread is None else spread[chosen],
+        ),
         preferences=rows[0],
         sizes=rows[1],
         groups=rows[2],
@@ -136,32 +152,3 @@ def _group_means(aggregates: Aggregates, model: ClickModel) -> Floats:
     tick = model.period / pooling.TICKS
     pooled = add([model.pooled, aggregates.pooled], aggregates.clock, tick) if current else model.pooled
     return pooling.means(pooled, model.encoder.centres)
-
-
-def _with_members(
-    scores: Floats,
-    sizes: Floats,
-    groups: Indices,
-    sample: FrozenUserSample,
-    clock: TrafficClock,
-    model: ClickModel,
-    features: RealtimeFeatures,
-    weights: Floats,
-    count: int,
-) -> tuple[Floats, Floats, Indices]:
-    """Put about `count` sampled members in the place of each group that has any in the sample."""
-    users, states = sample.read()
-    histories = clock.histories(states.histories.where(counted(states.histories.entries)))
-    user_groups = np.minimum(states.groups, len(features.sizes) - 1)
-    members, shares = sample_users(
-        users, histories, user_groups, features.sizes, count, features.now, features.period
-    )
-    if not len(members):
-        return scores, sizes, groups
-    personal = bounded_rows(model.forecast(histories.take(members), user_groups[members], features)) * weights
-    whole = np.setdiff1d(groups, user_groups)
-    return (
-        np.concatenate((personal, scores[whole])),
-        np.concatenate((shares, sizes[whole])),
-        np.concatenate((user_groups[members], whole)),
-    )

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...solver import objective, relative_gap
+from ...solver import relative_gap
 from ..records.control import Control
 from ..records.kset import KSet
 from ..records.times import iso
 from ..serving.snapshot import ServingSnapshot
-from ..serving.windows import group_windows
 from ..settings import Settings
 from ..state.models import Centres
 from . import selector
@@ -76,10 +75,10 @@ def build_snapshot(
     columns = selector.columns_of(problem, eligibility.eligible(choice.items))[:k]
     scored, explored = problem.scored.take(columns), set(problem.exploring)
     width = min(w, len(columns))
-    value = objective(problem.preferences, columns, width, problem.sizes) if width else 0.0
+    value = problem.value(columns, width)
     bound = max(choice.upper_bound, value)
     exploring = [index for index, item in enumerate(scored.items) if item in explored]
-    groups, default_window = group_windows(scored.scores, scored.features.sizes, w, exploring, version)
+    groups, default_window = scored.group_windows(w, exploring)
     kset = KSet(
         version=version,
         k=k,

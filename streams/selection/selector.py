@@ -116,6 +116,7 @@ def _solve(
             k,
             min(settings.shelf.w, k),
             sizes=problem.sizes,
+            positions=problem.scored.position_weights(min(settings.shelf.w, k)),
             method="topk" if problem.model_version is None else "rnhs",
             seed=settings.model.seed,
             rules=solver_rules(problem, eligibility, previous, pinned),

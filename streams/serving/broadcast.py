@@ -10,6 +10,7 @@ from ...models.gnn.encoder import UserEncoder, unit
 from ..state.models import Centres, Models
 from ..state.store import CENTRES, MODELS, SNAPSHOT
 from .policies import FixedPolicy, HoldoutPolicy, PersonalPolicy
+from .scoring import user_scorer
 from .snapshot import ServingSnapshot
 
 KEYS = (MODELS, CENTRES, SNAPSHOT)
@@ -57,9 +58,7 @@ class Broadcast:
         if (snapshot := self.snapshot) is None:
             raise ValueError("there is no K-set yet")
         models = self._snapshot_models
-        scorer = (
-            models.click_model.shares(snapshot.scored.features) if models and snapshot.kset.items else None
-        )
+        scorer = user_scorer(models, snapshot.scored) if models and snapshot.kset.items else None
         share = snapshot.settings.ingest.holdout
         return HoldoutPolicy(PersonalPolicy(snapshot, scorer), FixedPolicy.trending(snapshot), share)
 

@@ -13,7 +13,6 @@ from ...models.model import ShareScorer
 from ..state.salts import HOLDOUT_SALT
 from ..state.users import UserStates
 from .snapshot import ServingSnapshot
-from .windows import best_windows, with_exploration
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class FixedPolicy:
 
 @dataclass(frozen=True)
 class PersonalPolicy:
-    """Ranks a published K-set by each user's own forecast or, without a `scorer`, by their group's."""
+    """Ranks a published K-set by each user's own scores or, without a `scorer`, by their group's."""
 
     snapshot: ServingSnapshot
     scorer: ShareScorer | None
@@ -89,8 +88,7 @@ class PersonalPolicy:
         if self.scorer is not None and known.any():
             histories = scored.clock.histories(states.histories.take(np.flatnonzero(known)))
             scores[known] = self.scorer(histories, groups[known]) * scored.weights
-        windows = best_windows(scores, kset.w)
-        return with_exploration(windows, users.keys, kset.exploring, len(kset.items), kset.version)
+        return scored.windows(scores, users.keys, kset.w, kset.exploring)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Turns scores into windows."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from ...models.arrays import Floats, Indices, Keys
-from ...models.hashing import uniform_hash
+from ...models.hashing import mix, uniform_hash
 from ...solver import top_windows
-from ..records.kset import Group
 from ..state.salts import EXPLORE_SALT
 
 
@@ -15,26 +15,37 @@ def best_windows(scores: Floats, w: int) -> Indices:
     return top_windows(scores, width) if width and len(scores) else np.zeros((len(scores), width), np.int64)
 
 
-def with_exploration(windows: Indices, users: Keys, exploring: list[int], k: int, version: int) -> Indices:
+def perturbed(scores: Floats, users: Keys, items: Keys, spread: Floats, time: float) -> Floats:
+    """Thompson sampling, drawn apart for each user: multiply each item's score by a log-normal factor.
+
+    So an uncertain item gets some showings, and items swap places, from which position weights are learnt.
+    """
+    factors: Floats = np.exp(
+        spread * ndtri(_draws(users, items, time).clip(1e-6, 1 - 1e-6)), dtype=np.float32
+    )
+    return scores * factors
+
+
+def with_slots(windows: Indices, users: Keys, items: Keys, exploring: list[int], time: float) -> Indices:
     """Give the items being explored the same share of the windows as of the K-set, in the last slots."""
     if not exploring:
         return windows
     explored, width = np.array(exploring), windows.shape[1]
-    due = width * len(explored) / k
-    slots = np.floor(due + uniform_hash(users + np.uint64(version), EXPLORE_SALT))
-    first = (uniform_hash(users - np.uint64(version), EXPLORE_SALT) * len(explored)).astype(np.int64)
+    due = width * len(explored) / len(items)
+    slots = np.floor(due + _draws(users, np.zeros(1, np.uint64), time)[:, 0])
+    # Rendezvous hashing: a user keeps their items for as long as those are explored.
+    turns = explored[np.argsort(_draws(users, items[explored], time), axis=1)]
     for slot in range(int(np.ceil(due))):
-        item = explored[(first + slot) % len(explored)]
+        item = turns[:, slot]
         placed = (slots > slot) & (windows != item[:, None]).all(axis=1)
         windows[placed, width - 1 - slot] = item[placed]
     return windows
 
 
-def group_windows(
-    scores: Floats, sizes: Floats, w: int, exploring: list[int], version: int
-) -> tuple[list[Group], list[int]]:
-    """Return the K-set's `groups` and `default_window`. `scores` is (P + 1, K), an unknown user's last."""
-    windows, groups = best_windows(scores, w), np.arange(len(sizes), dtype=np.uint64)
-    shown = with_exploration(windows[:-1], groups, exploring, scores.shape[1], version)
-    users = np.rint(sizes).astype(np.int64).tolist()
-    return list(map(Group, users, shown.tolist())), windows[-1].tolist()
+def _draws(users: Keys, items: Keys, time: float) -> Floats:
+    """(users, items) uniform draws. A user's last for a period, the unit of `time`, and then all change.
+
+    Each user's period begins at a moment of their own, so that no K-set changes many windows.
+    """
+    periods = np.floor(time + uniform_hash(users, EXPLORE_SALT)).astype(np.uint64)
+    return uniform_hash(mix(users + periods)[:, None] ^ items, EXPLORE_SALT)

@@ -29,6 +29,7 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
     counters: dict[str, int] = {}  # such as "events/click" and "rejected/time"
     sizes: DecayedSums = EMPTY_SUMS  # users, by group
     item_counts: DecayedSums = EMPTY_SUMS  # decayed counts, by item
+    showing_counts: DecayedSums = EMPTY_SUMS  # decayed counts of impressions and their clicks, by item
     group_item_counts: DecayedSums = EMPTY_SUMS  # decayed counts, by item and group
     clicks_by_period: DecayedSums = EMPTY_SUMS  # whole clicks, by item and period number, for TC and HR
     item_activity: DecayedSums = EMPTY_SUMS  # events, by item, fading over the idle limit
@@ -59,6 +60,7 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
             counters=dict(counters),
             sizes=add([part.sizes for part in parts]),
             item_counts=add([part.item_counts for part in parts], clock),
+            showing_counts=add([part.showing_counts for part in parts], clock),
             group_item_counts=add([part.group_item_counts for part in parts], clock),
             clicks_by_period=add([part.clicks_by_period for part in parts]),
             item_activity=add([part.item_activity for part in parts]),
@@ -84,6 +86,9 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(
             self,
             item_counts=_with_remainder(self.item_counts, find(alive.keys, self.item_counts.keys) >= 0),
+            showing_counts=_with_remainder(
+                self.showing_counts, find(alive.keys, self.showing_counts.keys) >= 0
+            ),
             group_item_counts=_with_remainder(
                 self.group_item_counts,
                 _largest(group_totals, MAX_GROUP_ITEMS) & (group_totals > 1e-3),

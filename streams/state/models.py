@@ -8,6 +8,8 @@ from ...models.arrays import Floats
 from ...models.codec import Migrations
 from ...models.model import ClickModel
 from ...models.postclick.value import ValueModel
+from ...models.response.model import ResponseModel
+from ..settings import ModelSettings
 from . import migrations
 
 
@@ -22,10 +24,24 @@ class Models(msgspec.Struct, frozen=True, kw_only=True):
 
     version: int  # rises with every publication; the K-set's `model_version`
     click_model: ClickModel
-    forecast_version: int
+    response_model: ResponseModel | None = None  # None until showings have been clicked
+    forecast_version: int  # of the two together
     value_model: ValueModel | None  # the value per click; None when the objective is clicks
     value_version: int
     events: int  # how many events had been folded
+    # The same, and the settings, when the click model was trained.
+    click_events: int = 0
+    click_settings: ModelSettings | None = None
+
+    @property
+    def time(self) -> float:
+        """The end of the latest training sample."""
+        return max(self.click_model.time, self.response_model.time if self.response_model else 0)
+
+    @property
+    def trust(self) -> float:
+        """The response model's weight against the forecast."""
+        return self.response_model.trust if self.response_model else 0.0
 
     @property
     def objective(self) -> str:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..settings import ModelSettings
+from ..settings import ModelSettings, Settings
 from ..state.models import Models
+
+GROUPS_PERIODS = 24
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,14 @@ class TrainingInputs:
         wanted = settings.objective, settings.groups, settings.dimension
         if models is None or (models.objective, *models.click_model.encoder.centres.shape) != wanted:
             return None
-        return cls(models.events, models.click_model.time, settings)
+        return cls(models.events, models.time, settings)
+
+
+def click_model_is_due(models: Models, events: int, now: float, settings: Settings) -> bool:
+    """Where the response model ranks alone, the click model only gives the groups, and they change slowly."""
+    if models.click_settings != settings.model or events >= 2 * models.click_events:
+        return True
+    return now >= models.click_model.time + GROUPS_PERIODS * settings.ingest.period
 
 
 def is_due(last: TrainingInputs | None, now: TrainingInputs, has_model: bool, period: float) -> bool:

@@ -2,16 +2,23 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 
 from ...models.data.sample import Progress, SideFeatures, TrainingSample, no_progress
 from ...models.hashing import keys_of
+from ...models.model import ClickModel
+from ...models.response.gate import ResponseRejectedError
+from ...models.response.model import ResponseModel
+from ...models.response.train import train_response_model
 from ..records.catalogue import Catalogue
 from ..settings import Settings
 from ..state.aggregates import Aggregates
 from ..state.models import Models
 from ..state.user_sample import FrozenUserSample
+from .schedule import click_model_is_due
 
 log = logging.getLogger(__name__)
 
@@ -55,20 +62,50 @@ def fit(
 
     Raises ObjectiveError, before the costly part, if the events lack what the objective needs.
     """
-    # torch and scikit-learn take seconds to import, and only training needs them.
-    from ...models.training.pipeline import ModelRejectedError, train
-
     model, value = settings.model, None
     if model.objective != "clicks":
-        from ...models.postclick.training import train_value_model
+        from ...models.postclick.training import train_value_model  # scikit-learn takes a second to import
 
         try:
             value = train_value_model(sample, model.objective, settings.ingest.attribution_window, model.seed)
         except ValueError as error:
             raise ObjectiveError(error) from None
-    version = previous.version + 1 if previous else 1
+    version, changes = previous.version + 1 if previous else 1, dict[str, Any]()
+    response = current = previous.response_model if previous else None
     try:
-        clicks = train(
+        response = train_response_model(sample, current, model.seed)
+    except ResponseRejectedError as reason:
+        log.info("no new response model: %s", reason)
+    if response is not current:
+        changes |= {"response_model": response, "forecast_version": version}
+    alone = response is not None and response.trust == 1
+    due = not (alone and previous) or click_model_is_due(previous, events, sample.now, settings)
+    if due and (clicks := _fit_click_model(sample, previous, response, version, settings, progress)):
+        trained = {"click_model": clicks, "click_events": events, "click_settings": model}
+        changes |= trained | {"forecast_version": version}
+    if changes or value or (previous and previous.value_model):
+        changes |= {"version": version, "value_model": value, "value_version": version, "events": events}
+        if previous:
+            return msgspec.structs.replace(previous, **changes)
+    return Models(**changes) if "click_model" in changes else None
+
+
+def _fit_click_model(
+    sample: TrainingSample,
+    previous: Models | None,
+    response: ResponseModel | None,
+    version: int,
+    settings: Settings,
+    progress: Progress,
+) -> ClickModel | None:
+    from ...models.training.params import DEFAULT_PARAMS, GROUPS_ONLY_PARAMS
+    from ...models.training.pipeline import ModelRejectedError, train  # torch takes seconds to import
+
+    model, params = settings.model, DEFAULT_PARAMS
+    if response:  # it can rank from fewer clicks than the forecast, and needs the groups beside it
+        params = replace(GROUPS_ONLY_PARAMS if response.trust == 1 else params, min_clicks=1)
+    try:
+        return train(
             sample,
             groups=model.groups,
             dimension=model.dimension,
@@ -78,23 +115,12 @@ def fit(
             seed=model.seed,
             previous=previous.click_model if previous else None,
             version=version,
+            params=params,
             progress=progress,
         )
     except ModelRejectedError as reason:
         log.info("no new click model: %s", reason)
-        if previous is None or not (value or previous.value_model):
-            return None
-        return msgspec.structs.replace(
-            previous, version=version, value_model=value, value_version=version, events=events
-        )
-    return Models(
-        version=version,
-        click_model=clicks,
-        forecast_version=version,
-        value_model=value,
-        value_version=version,
-        events=events,
-    )
+        return None
 
 
 def _item_features(aggregates: Aggregates, catalogue: Catalogue) -> SideFeatures:

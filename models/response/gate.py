@@ -1,0 +1,90 @@
+"""Compares response models on showings that neither has seen."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from ..arrays import Floats, Indices, Mask
+from ..data.clock import TrafficClock
+from ..data.counters import item_sums, showing_sums
+from ..data.sample import TrainingSample
+from .model import ResponseModel
+from .params import ResponseParams
+from .queries import Queries
+from .regression import Examples
+from .signals import Signals
+
+
+class ResponseRejectedError(Exception):
+    """The current response model should stay. The message says why."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One model's log-likelihood per click over another's. None if no showing was clicked."""
+
+    gain: float | None = None
+    standard_error: float = 0.0
+
+    def trails(self, params: ResponseParams) -> bool:
+        """Neither noise nor a negligible loss counts."""
+        return (self.gain or 0) < -max(params.standard_errors * self.standard_error, params.margin)
+
+
+def compare(ours: Floats, theirs: Floats, clicked: Mask, weights: Floats, users: Indices) -> Comparison:
+    """Compare two predictions of the same showings, paired by user.
+
+    Each is scaled to the observed total, since the overall level has no bearing on a window.
+    """
+    if not (clicks := weights @ clicked):
+        return Comparison()
+
+    def likelihoods(chances: Floats) -> Floats:
+        chances = np.clip(chances * clicks / (weights @ chances), 1e-7, 1 - 1e-4)
+        logs: Floats = weights * np.log(np.where(clicked, chances, 1 - chances))
+        return logs
+
+    gains = np.bincount(np.unique(users, return_inverse=True)[1], likelihoods(ours) - likelihoods(theirs))
+    error = gains.std(ddof=1) * np.sqrt(len(gains)) if len(gains) > 1 else np.inf
+    return Comparison(float(gains.sum() / clicks), float(error / clicks))
+
+
+def reject_if_worse(
+    held_out: Floats,
+    current: ResponseModel,
+    examples: Examples,
+    signals: Signals,
+    sample: TrainingSample,
+    params: ResponseParams,
+) -> None:
+    """Raise if the `held_out` chances of the examples trail `current`'s, on those after its training."""
+    trained_until = sample.clock.moment(current.time)
+    unseen = signals.records["time"][examples.showings] > trained_until
+    if not unseen.any() or sample.now - trained_until > params.max_model_age * sample.period:
+        return
+    showings, entries = examples.showings[unseen], sample.histories.until(trained_until).entries
+    items, columns = np.unique(signals.records["item"][showings], return_inverse=True)
+    # The candidate's rates stood still through the span, so the current model's do too.
+    by_item, shown = (count(entries, trained_until, sample.period) for count in (item_sums, showing_sums))
+    still = msgspec.structs.replace(current, share=1.0, sampled=shown)
+    rates = still.item_rates(items, by_item, shown, TrafficClock(trained_until))
+    chances = current.chances_of(
+        current.signals(sample.histories), Queries.before(signals, showings, columns), rates
+    )
+    chances = chances * current.examination[examples.positions[unseen]]
+    outcomes = examples.clicked[unseen], examples.weights[unseen], signals.owners[showings]
+    if (comparison := compare(held_out[unseen], chances, *outcomes)).trails(params):
+        raise ResponseRejectedError(
+            f"it is worse than the current one on recent showings, by {-(comparison.gain or 0):.3f}"
+            " in log-likelihood per click"
+        )
+
+
+def reject_unless_finite(parts: Iterable[object]) -> None:
+    for part in parts:
+        if isinstance(part, msgspec.Struct | dict):
+            reject_unless_finite(part.values() if isinstance(part, dict) else msgspec.structs.astuple(part))
+        elif isinstance(part, float | np.ndarray) and not np.isfinite(part).all():
+            raise ResponseRejectedError("its weights are not finite")

@@ -1,0 +1,108 @@
+"""The trained response model, as the stream ships and serves it."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from scipy.special import expit
+
+from ..arrays import Floats, Indices, Keys
+from ..data.clock import TrafficClock
+from ..data.decayed import DecayedSums
+from ..data.history import Histories
+from . import counts, positions
+from .features import ITEM, Features, Tastes, weights_of
+from .items import ItemEvidence
+from .queries import Queries
+from .signals import Attribution, Signals
+from .visits import Visits
+
+_BLOCK = 32_768  # pairs scored at a time, so that their features stay in cache
+
+
+class ItemRates(msgspec.Struct, frozen=True):
+    """What is the same for every user, of N items at one moment."""
+
+    items: Keys
+    rates: Floats  # the chance of a click, in the first place, for an average user who has not seen it
+    log_odds: Floats  # the item's part of the regression, with the intercept
+    uncertainty: Floats  # the rate's standard deviation, over the rate
+
+    def take(self, columns: Indices) -> "ItemRates":
+        return ItemRates(*(each[columns] for each in msgspec.structs.astuple(self)))
+
+
+class ResponseQuality(msgspec.Struct, frozen=True):
+    """On the last span's showings, by a fit that had not seen them."""
+
+    responses: int = 0
+    personal_gain: float | None = None  # log-likelihood per click, over the same rates for every user
+
+
+class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
+    time: float  # the end of the training sample, in epoch seconds
+    period: float  # seconds
+    share: float  # the sample's share of all users
+    trust: float  # its weight against the forecast, up to 1
+    quality: ResponseQuality = ResponseQuality()
+
+    attribution: Attribution
+    examination: Floats  # the fitted weight of each position; position 0 is an unknown one
+    feature_examination: Floats  # the estimate from before the fit, with which the features were made
+    min_age: float  # seconds that pass, as a rule, from one of a user's windows to the next
+    coefficients: dict[str, float]
+    intercept: float
+
+    tastes: Tastes
+    evidence: ItemEvidence
+    sampled: DecayedSums  # the sample's own part of the real-time counts of showings
+    audiences: Floats  # by item: the clicks that one of its recent showings was due, over the item's rate
+    visits: Visits
+
+    def position_weights(self, w: int) -> Floats:
+        """How much each of a window's W places is seen. The first is 1."""
+        return positions.window_weights(self.examination, w)
+
+    def item_rates(
+        self, items: Keys, by_item: DecayedSums, showings: DecayedSums, clock: TrafficClock
+    ) -> ItemRates:
+        """Update the rates by the real-time counts: other users' than the sample's, and later ones."""
+        rows, size = self.tastes.rows_of(items), len(self.tastes.rates)
+        sampled = clock.add([self.sampled])
+        if showings.values.sum() < sampled.values.sum():  # a state from release 0.1 began these counts late
+            showings = sampled.scaled(1 / self.share)
+        live = counts.site_counts(items, by_item, showings, self.attribution, self.share, size)
+        (responses, shown), (known_responses, known_shown) = (
+            counts.recent_evidence(items, each, self.attribution) for each in (showings, sampled)
+        )
+        live = replace(
+            live,
+            responses=np.maximum(responses - known_responses, 0),
+            seen=np.maximum(shown - known_shown, 0) * self.audiences[rows],
+        )
+        posterior = self.evidence.posterior(rows, live)
+        log_odds = ITEM(posterior) @ weights_of(self.coefficients, ITEM.names) + self.intercept
+        uncertainty = posterior.shapes**-0.5
+        return ItemRates(items, posterior.rates, log_odds.astype(np.float32), uncertainty.astype(np.float32))
+
+    def chances(self, histories: Histories, items: ItemRates, now: float) -> Floats:
+        """Return the chance that each user clicks each item if it is in the first place, (users, N)."""
+        chances = np.empty((len(histories), len(items.items)), np.float32)
+        step = max(_BLOCK // max(len(items.items), 1), 1)
+        for start in range(0, len(histories), step):
+            block = histories.take(np.arange(start, min(start + step, len(histories))))
+            signals = self.signals(block)
+            queries = Queries.grid(signals, len(items.items), now)
+            scored = self.chances_of(signals, queries, items, self.min_age)
+            chances[start : start + step] = scored.reshape(len(block), len(items.items))
+        return chances
+
+    def signals(self, histories: Histories) -> Signals:
+        return Signals.of(histories, self.attribution, self.feature_examination, self.period)
+
+    def chances_of(
+        self, signals: Signals, queries: Queries, items: ItemRates, min_age: float = 0.0
+    ) -> Floats:
+        features = Features.of(signals, queries, self.tastes, items.items, items.rates, self.period, min_age)
+        chances: Floats = expit(features.log_odds(self.coefficients) + items.log_odds[queries.columns])
+        return chances

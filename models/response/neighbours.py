@@ -1,0 +1,74 @@
+"""Item-to-item links: how much more than expected the people who clicked one item click another.
+
+They keep the pairwise detail that a few topics lose. Since the expectation follows what each user was shown,
+two items are not linked merely because the shelf showed them together.
+"""
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from ..arrays import Floats, Indices, Records, kernel
+from .pairs import PairSums
+from .params import FEATURE_PARAMS, TasteParams
+from .queries import Queries
+from .signals import ORGANIC, RESPONSE, Signals
+
+_LEVELS = 32  # int8 steps in a link of 1, which doubles the clicks
+
+
+class Neighbours(msgspec.Struct, frozen=True):
+    """Links among the M most clicked of N items."""
+
+    places: Indices  # (N,) each item's row and column in `links`, or M
+    links: NDArray[np.int8]  # (M, M) from a clicked item to the item to score
+
+    @classmethod
+    def fit(cls, sums: PairSums, params: TasteParams) -> "Neighbours":
+        pairs, (users, items) = sums.pairs, sums.pairs.shape
+        clicks = np.bincount(pairs.items, sums.clicks, items)[:-1]  # the last row stands for any other item
+        kept = np.sort(np.argsort(-clicks, kind="stable")[: min(params.max_neighbours, (clicks > 0).sum())])
+        places = np.full(items, len(kept))
+        places[kept] = np.arange(len(kept))
+
+        def matrix(values: Floats) -> csr_array:
+            cells = np.flatnonzero((values > 0) & (places[pairs.items] < len(kept)))
+            positions = pairs.users[cells], places[pairs.items[cells]]
+            return csr_array((values[cells].astype(np.float32), positions), (users, len(kept)))
+
+        clicked, prior = sums.clicks > 0, FEATURE_PARAMS.user_prior
+        votes = (1 + np.bincount(pairs.users, clicked, users) / params.damping_clicks) ** -0.5
+        responses = np.bincount(pairs.users, sums.clicks, users) - sums.browsing
+        lifts = (responses + prior) / (np.bincount(pairs.users, sums.expected, users) + prior)
+        clickers = matrix(clicked * votes[pairs.users]).T.tocsr()
+        expected = (clickers @ matrix(sums.expected * lifts[pairs.users])).toarray()
+        expected += np.outer(clickers @ sums.browsing, sums.shares[kept])
+        links = ((clickers @ matrix(sums.clicks)).toarray() - expected) / (expected + params.link_prior)
+        np.fill_diagonal(links, 0)
+        return cls(places, np.rint(_LEVELS * links).clip(max=127).astype(np.int8))
+
+    def scores(self, signals: Signals, rows: Indices, queries: Queries, queried: Indices) -> Floats:
+        """Return each pair's sum of links from the items clicked, over the root of their number."""
+        return _add_links(signals.records, self.places[rows], queries, self.places[queried], self.links)
+
+
+@kernel
+def _add_links(
+    records: Records, places: Indices, queries: Queries, queried: Indices, links: NDArray[np.int8]
+) -> Floats:
+    scores = np.empty(len(queries.columns), np.float32)
+    sums, added, count = np.empty(len(links) + 1, np.int32), np.empty(len(links) + 1, np.bool_), 0
+    for moment in range(len(queries.users)):
+        if queries.restarts[moment]:
+            sums[:], added[:], added[-1], count = 0, False, True, 0
+        for index in range(queries.starts[moment], queries.ends[moment]):
+            place = places[index]
+            if records[index]["role"] in (RESPONSE, ORGANIC) and not added[place]:
+                added[place], count, row = True, count + 1, links[place]
+                for column in range(len(row)):
+                    sums[column] += row[column]
+        scale = 1 / (_LEVELS * np.sqrt(count + 1))
+        for query in range(queries.offsets[moment], queries.offsets[moment + 1]):
+            scores[query] = sums[queried[queries.columns[query]]] * scale
+    return scores

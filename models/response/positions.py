@@ -1,0 +1,29 @@
+"""Position weights: the chance that a place in a list is examined, against the first place's.
+
+Their logarithm is piecewise linear in that of the position: a power law, which the data may bend.
+"""
+
+import numpy as np
+
+from ..arrays import Floats
+from ..data.history import MAX_POSITION
+from .params import RegressionParams
+
+_KNOTS = (2, 3, 4, 6, 8, 12, 16, 24, 40)
+
+_LOGS = np.log(np.arange(MAX_POSITION + 1).clip(1))
+# (positions, terms): the slope, a bend at each knot, and a level for position 0, which is an unknown one.
+BASIS = np.column_stack(
+    (_LOGS, np.maximum(_LOGS[:, None] - np.log(_KNOTS), 0), np.arange(MAX_POSITION + 1) == 0)
+)
+
+
+def prior(params: RegressionParams) -> tuple[Floats, Floats]:
+    """Return the mean and the precision of each term of BASIS."""
+    means = np.append(params.slope, np.zeros(len(_KNOTS) + 1))
+    return means, np.array([params.slope_precision, *[params.bend_precision] * len(_KNOTS), 1])
+
+
+def window_weights(examination: Floats, w: int) -> Floats:
+    """Return the weights of a window's W places. They never rise, since a window comes best first."""
+    return np.minimum.accumulate(examination[np.arange(1, w + 1).clip(max=MAX_POSITION)])

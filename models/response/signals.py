@@ -1,0 +1,133 @@
+"""Histories as the response model reads them: showings, clicks on them, other clicks, and orders."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from ..arrays import Floats, Indices, Mask, Records, kernel
+from ..data.history import CLICKED, EXCESS, IMPRESSION, ON_SHELF, ORDER, PAIRED, UNSURE, Histories
+from .params import FEATURE_PARAMS
+
+# Roles. A RESPONSE is a click on a SHOWING, and any other click is ORGANIC.
+SHOWING, RESPONSE, ORGANIC, PURCHASE = range(4)
+
+SIGNAL = np.dtype(
+    [
+        ("item", np.uint64),
+        ("time", np.float64),
+        ("pair", np.int32),  # numbers the user's distinct items, in the order of their keys
+        ("seen", np.float32),  # the position's weight. A response has its showing's
+        ("weight", np.float32),  # as evidence for other users and items: less for each repeat, 0 for excess
+        ("role", np.uint8),
+        ("position", np.uint8),
+        ("clicked", np.bool_),  # of a showing
+    ],
+    align=True,
+)
+
+# An argument of the kernel, because numba's cache would not notice a change to a global from another file.
+_REPEATS = (
+    FEATURE_PARAMS.repeats_per_showing,
+    FEATURE_PARAMS.repeats_per_click,
+    FEATURE_PARAMS.half_lives[-1],
+)
+
+
+class Attribution(msgspec.Struct, frozen=True):
+    """Which impressions are showings, and which clicks are responses to them."""
+
+    shelf_only: bool  # or else impressions anywhere stand in for the shelf's
+    trusts_unmarked: bool  # a click that does not say where it came from, but follows a shelf showing
+
+
+@dataclass(frozen=True)
+class Signals:
+    """User `u` owns `records[offsets[u]:offsets[u + 1]]`, in order of time."""
+
+    offsets: Indices
+    records: Records
+
+    @classmethod
+    def of(
+        cls, histories: Histories, attribution: Attribution, examination: Floats, period: float
+    ) -> "Signals":
+        """`examination` has a weight for each value of an entry's position."""
+        entries, rules = histories.entries, (attribution.shelf_only, attribution.trusts_unmarked)
+        records = np.zeros(len(entries) + np.count_nonzero(entries["kind"] == ORDER), SIGNAL)
+        offsets = _read(entries, histories.offsets, records, rules, examination, float(period), _REPEATS)
+        return cls(offsets, records[: offsets[-1]])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def owners(self) -> Indices:
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    @cached_property
+    def showings(self) -> Mask:
+        """Marks the showings that count as evidence."""
+        mask: Mask = (self.records["role"] == SHOWING) & (self.records["weight"] > 0)
+        return mask
+
+
+@kernel
+def _read(
+    entries: Records,
+    offsets: Indices,
+    records: Records,
+    rules: tuple[bool, bool],
+    examination: Floats,
+    period: float,
+    repeats: tuple[float, float, float],
+) -> Indices:
+    shelf_only, trusts_unmarked = rules
+    ends, size = np.zeros(len(offsets), np.int64), 0
+    for user in range(len(offsets) - 1):
+        history, start = entries[offsets[user] : offsets[user + 1]], size
+        # Where times are equal, the showing comes before its click.
+        times = np.array([entry["time"] + 1e-4 * (entry["kind"] != IMPRESSION) for entry in history])
+        for index in np.argsort(times, kind="mergesort"):
+            entry, flags = history[index], history[index]["flags"]
+            in_scope, click = flags & ON_SHELF > 0 or not shelf_only, flags & CLICKED > 0
+            joined = in_scope and flags & PAIRED > 0 and (trusts_unmarked or not flags & UNSURE)
+            for role, applies in (
+                (SHOWING, entry["kind"] == IMPRESSION and in_scope),
+                (RESPONSE, click and joined),
+                (ORGANIC, click and not joined),
+                (PURCHASE, entry["kind"] == ORDER),  # it may have stood in for a click as well
+            ):
+                if applies:
+                    record = records[size]
+                    record["item"], record["time"], record["role"] = entry["item"], entry["time"], role
+                    record["position"], record["seen"] = entry["position"], examination[entry["position"]]
+                    record["weight"], record["clicked"] = not flags & EXCESS, role == SHOWING and joined
+                    size += 1
+        _weigh(records[start:size], period, repeats)
+        ends[user + 1] = size
+    return ends
+
+
+@kernel
+def _weigh(records: Records, period: float, params: tuple[float, float, float]) -> None:
+    """Number one user's pairs, and discount each signal by its pair's earlier ones."""
+    per_showing, per_click, half_life = params
+    order = np.argsort(np.array([record["item"] for record in records]), kind="mergesort")
+    pair, repeats, time, showing = -1, 0.0, 0.0, -1
+    for rank in range(len(order)):
+        record = records[order[rank]]
+        if rank == 0 or record["item"] != records[order[rank - 1]]["item"]:
+            pair, repeats, time, showing = pair + 1, 0.0, record["time"], -1
+        repeats, time = repeats * np.exp2((time - record["time"]) / (half_life * period)), record["time"]
+        record["pair"], record["weight"] = pair, record["weight"] / (1 + repeats)
+        if record["role"] == SHOWING:
+            repeats, showing = repeats + per_showing * record["seen"], order[rank]
+        elif record["role"] != PURCHASE:
+            repeats += per_click
+        if record["role"] == RESPONSE and showing < 0:  # the history has let its showing go
+            record["role"], record["weight"] = ORGANIC, 0
+        elif record["role"] == RESPONSE:
+            records[showing]["weight"] *= record["weight"] > 0
+            record["weight"], record["seen"] = records[showing]["weight"], records[showing]["seen"]

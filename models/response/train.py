@@ -1,0 +1,200 @@
+"""Trains the response model on a sample's showings, and rejects one that should not be published."""
+
+import msgspec
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..arrays import Floats, Indices
+from ..data.history import ON_SHELF, PAIRED, UNSURE, counted_clicks
+from ..data.sample import TrainingSample
+from . import gate, positions, regression
+from .features import ITEM, NAMES, USER, Features
+from .model import ResponseModel, ResponseQuality
+from .params import DEFAULT_PARAMS, ResponseParams
+from .queries import Queries
+from .regression import Examples, Fit
+from .signals import ORGANIC, RESPONSE, Attribution, Signals
+from .snapshots import Snapshot, Snapshots
+from .visits import Visits, recent_visits
+
+_IMPERSONAL = USER.names + ITEM.names  # these put every user's items in the same order
+
+
+def train_response_model(
+    sample: TrainingSample, previous: ResponseModel | None, seed: int, params: ResponseParams = DEFAULT_PARAMS
+) -> ResponseModel | None:
+    """Return the model that follows `previous`, or None if too few showings were clicked.
+
+    The same arguments give the same model. Raises ResponseRejectedError if it is worse than `previous`.
+    """
+    if (attribution := _attribution(sample, params)) is None:
+        return None
+    if previous and previous.period != sample.period:
+        previous = None
+    with threadpool_limits(1):  # sums then round alike, and the stream keeps its cores
+        if previous is None:  # the features need position weights, so a first fit finds some
+            examination = np.exp(positions.BASIS @ positions.prior(params.regression)[0])
+            first = _train(sample, attribution, examination, None, seed, params)
+            return first and _train(sample, attribution, first.examination, None, seed, params)
+        return _train(sample, attribution, previous.examination, previous, seed, params)
+
+
+def _attribution(sample: TrainingSample, params: ResponseParams) -> Attribution | None:
+    entries = sample.histories.entries
+    flags = entries["flags"][counted_clicks(entries) & (entries["flags"] & PAIRED > 0)]
+    unsure, on_shelf = (int(np.count_nonzero(flags & flag)) for flag in (UNSURE, ON_SHELF))
+    trusts_unmarked = on_shelf - unsure < params.marked_share * on_shelf
+    elsewhere, shelf = len(flags) - on_shelf, on_shelf - (0 if trusts_unmarked else unsure)
+    if shelf + elsewhere < params.min_responses:
+        return None
+    return Attribution(shelf >= min(params.shelf_responses, elsewhere), trusts_unmarked)
+
+
+def _train(
+    sample: TrainingSample,
+    attribution: Attribution,
+    examination: Floats,
+    previous: ResponseModel | None,
+    seed: int,
+    params: ResponseParams,
+) -> ResponseModel | None:
+    signals, rng = (
+        Signals.of(sample.histories, attribution, examination, sample.period),
+        np.random.default_rng(seed),
+    )
+    trust = _trust(signals, sample, params)
+    if trust < params.min_trust or not signals.records["clicked"][signals.showings].any():
+        return None
+
+    # 1. Take each span's examples with the rates and tastes that stood at its start.
+    snapshots, weights = Snapshots(sample, signals, attribution, params, rng), _weights(signals, params, rng)
+    edges, times, spans = _edges(signals, sample, params), signals.records["time"], []
+    for number, start in enumerate(edges[:-1]):
+        showings = np.flatnonzero((weights > 0) & (times >= start) & (times < edges[number + 1]))
+        if len(showings):
+            snapshot = snapshots.before(start)
+            spans.append(_examples(signals, showings, snapshots.rows, snapshot, weights, number, sample))
+    snapshot = snapshots.before(np.inf)
+
+    # 2. Judge a fit that has not seen the last span: against the same for all users, and the current model.
+    names, quality = NAMES, ResponseQuality()
+    if len(spans) > 1:
+        earlier, last = Examples.join(spans[:-1]), spans[-1]
+        held_out, users = (
+            regression.fit(earlier, params.regression).chances(last),
+            signals.owners[last.showings],
+        )
+        impersonal = regression.fit(earlier, params.regression, _IMPERSONAL).chances(last)
+        comparison = gate.compare(held_out, impersonal, last.clicked, last.weights, users)
+        quality = ResponseQuality(int(last.clicked.sum()), comparison.gain)
+        if comparison.trails(params):
+            names, held_out = _IMPERSONAL, impersonal
+        if previous and previous.attribution == attribution:
+            gate.reject_if_worse(held_out, previous, last, signals, sample, params)
+
+    # 3. Fit to all spans.
+    fit = regression.fit(Examples.join(spans), params.regression, names)
+    model = ResponseModel(
+        time=float(sample.now),
+        period=float(sample.period),
+        share=sample.share,
+        trust=trust,
+        quality=quality,
+        attribution=attribution,
+        examination=fit.examination,
+        feature_examination=examination,
+        min_age=_min_age(signals, params),
+        coefficients=fit.coefficients,
+        intercept=fit.intercept,
+        tastes=snapshot.tastes,
+        evidence=snapshot.evidence,
+        sampled=snapshot.showings,
+        audiences=_audiences(fit, spans[-1], snapshots.rows, len(snapshot.tastes.rates), params),
+        visits=_visits(signals, sample, params),
+    )
+    gate.reject_unless_finite(msgspec.structs.astuple(model))
+    return model
+
+
+def _edges(signals: Signals, sample: TrainingSample, params: ResponseParams) -> Floats:
+    """Return the times that bound the spans. They hold equal numbers of showings, as far as ties allow."""
+    records = signals.records.compress(signals.showings)
+    times = np.sort(records["time"])
+    available = min((1 - params.warm_up_share) * len(times), params.max_showings)
+    in_a_period = np.count_nonzero(times > times[-1] - sample.period)
+    needed = min(params.target_responses / records["clicked"].mean(), available)
+    size = min(max(in_a_period, needed / params.max_spans), available / params.min_spans)
+    count = min(int(available / size + 1e-6), params.max_spans)
+    starts = len(times) - np.ceil(size * np.arange(count, 0, -1)).astype(np.int64)
+    return np.append(np.unique(times[starts.clip(0)]), np.inf)
+
+
+def _weights(signals: Signals, params: ResponseParams, rng: np.random.Generator) -> Floats:
+    """Each signal's weight as an example: unclicked showings are sampled, and no account weighs much."""
+    shown, clicked = signals.showings, signals.records["clicked"] & signals.showings
+    kept = min(params.negatives_per_click * clicked.sum() / shown.sum(), 1)
+    weights = np.where(clicked, 1, (rng.random(len(shown)) < kept) / kept) * shown
+    limits = np.ones(len(signals))
+    for counted in (shown, clicked):
+        totals = np.bincount(signals.owners, counted, len(signals))
+        most = params.user_multiple * np.quantile(totals[totals > 0], params.user_quantile)
+        limits = np.minimum(limits, most / np.maximum(totals, 1))
+    return np.asarray(weights * limits[signals.owners], np.float32)
+
+
+def _examples(
+    signals: Signals,
+    showings: Indices,
+    rows: Indices,
+    snapshot: Snapshot,
+    weights: Floats,
+    span: int,
+    sample: TrainingSample,
+) -> Examples:
+    records, posterior = signals.records.take(showings), snapshot.posterior
+    items, firsts, columns = np.unique(records["item"], return_index=True, return_inverse=True)
+    queries, rows = Queries.before(signals, showings, columns), rows[showings[firsts]]
+    features = Features.of(signals, queries, snapshot.tastes, items, posterior.rates[rows], sample.period)
+    return Examples(
+        features.matrix(ITEM(posterior)[rows]),
+        records["clicked"].copy(),
+        records["position"].astype(np.int64),
+        weights[showings],
+        showings,
+        np.full(len(showings), span),
+    )
+
+
+def _trust(signals: Signals, sample: TrainingSample, params: ResponseParams) -> float:
+    records = signals.records
+    weights = np.exp2((records["time"] - sample.now) / (params.trust_half_life * sample.period))
+    clicks = np.bincount(records["role"], weights * (records["weight"] > 0), ORGANIC + 1)
+    enough = min(params.trusted_responses, clicks[RESPONSE] + clicks[ORGANIC])
+    return float(min(clicks[RESPONSE] / max(enough, 1e-30), 1))
+
+
+def _min_age(signals: Signals, params: ResponseParams) -> float:
+    """A shop that asks for windows once a period serves them later than the counts' time."""
+    gaps = np.diff(signals.records["time"][signals.showings])
+    gaps = gaps[(np.diff(signals.owners[signals.showings]) == 0) & (gaps > 0)]
+    return float(np.quantile(gaps, params.gap_quantile)) if len(gaps) else 0.0
+
+
+def _audiences(fit: Fit, latest: Examples, rows: Indices, size: int, params: ResponseParams) -> Floats:
+    """What its places and its viewers have lately made of each item's rate."""
+    factors = fit.chances(latest) / np.exp(latest.features[:, NAMES.index("item.rate")])
+    usual, rows = np.average(factors, weights=latest.weights), rows[latest.showings]
+    totals = np.bincount(rows, factors * latest.weights, size) + usual * params.audience_prior
+    audiences: Floats = totals / (np.bincount(rows, latest.weights, size) + params.audience_prior)
+    return audiences
+
+
+def _visits(signals: Signals, sample: TrainingSample, params: ResponseParams) -> Visits:
+    """Share out the last period's showings, or the whole sample's if it is shorter."""
+    times, owners = signals.records["time"], signals.owners
+    recent = signals.showings & (times > times[signals.showings].max() - sample.period)
+    new = times == times[signals.offsets[owners]]
+    known = recent_visits(sample.histories, sample.now, sample.period).sum()
+    return Visits(
+        float((np.count_nonzero(recent & ~new) + 1) / known), np.count_nonzero(recent & new) / sample.share
+    )

@@ -1,0 +1,105 @@
+"""The solver's rows: the clicks that sampled users, whole groups and newcomers are expected to make."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ...models.arrays import Floats, Indices
+from ...models.data.clock import TrafficClock
+from ...models.data.counters import RealtimeFeatures
+from ...models.data.history import Histories, counted
+from ...models.response.model import ItemRates, ResponseModel
+from ..serving.scoring import blend
+from ..settings import ShelfSettings
+from ..state.models import Models
+from ..state.user_sample import FrozenUserSample
+from .sampling import bounded_rows, sample_users
+
+
+@dataclass(frozen=True)
+class Members:
+    """Sampled users, who stand for their groups."""
+
+    histories: Histories
+    groups: Indices
+    sizes: Floats  # the users that each stands for
+    unsampled: Indices  # the groups that have no user in the sample, and last P, for users not seen yet
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Expected clicks in one period on N candidates, each as if it were in the first place."""
+
+    models: Models
+    features: RealtimeFeatures
+    rates: ItemRates | None
+    sample: FrozenUserSample
+    clock: TrafficClock
+    shelf: ShelfSettings
+
+    @cached_property
+    def by_group(self) -> Floats:
+        """(P + 1, N): for one member of each group, and then for one user not seen yet."""
+        model, blank = self.models.click_model, Histories.empty(1)
+
+        def forecast() -> Floats:
+            newcomer = model.forecast(blank, model.encoder.groups_of(blank), self.features)
+            return np.concatenate((model.group_forecast(self.features), newcomer))
+
+        return blend(forecast, self._group_responses, self.models.trust)
+
+    def for_solver(self) -> tuple[Floats, Floats, Indices]:
+        """Return the rows, the users that each stands for, and each one's group."""
+        model, response = self.models.click_model, self.models.response_model
+        sizes = np.append(self.features.sizes, model.newcomers)
+        if response:
+            sizes[-1] += response.trust * (response.visits.newcomers / self.shelf.w - model.newcomers)
+        if self.shelf.selection == "groups" or not len(self._members.groups):
+            return self.by_group, sizes, np.arange(len(sizes))
+        members = self._members
+        personal = blend(
+            lambda: bounded_rows(model.forecast(members.histories, members.groups, self.features)),
+            lambda: self._member_responses,
+            self.models.trust,
+        )
+        return (
+            np.concatenate((personal, self.by_group[members.unsampled])),
+            np.concatenate((members.sizes, sizes[members.unsampled])),
+            np.concatenate((members.groups, members.unsampled)),
+        )
+
+    @cached_property
+    def _members(self) -> Members:
+        (users, states), features = self.sample.read(), self.features
+        histories = self.clock.histories(states.histories.where(counted(states.histories.entries)))
+        groups = np.minimum(states.groups, len(features.sizes) - 1)
+        chosen, sizes = sample_users(
+            users, histories, groups, features.sizes, self.shelf.members, features.now, features.period
+        )
+        unsampled = np.setdiff1d(np.arange(len(features.sizes) + 1), groups)
+        return Members(histories.take(chosen), groups[chosen], sizes, unsampled)
+
+    @cached_property
+    def _member_responses(self) -> Floats:
+        (response, rates), histories, now = self._response, self._members.histories, self.features.now
+        windows = response.visits.showings(histories, now, response.period) / self.shelf.w
+        return response.chances(histories, rates, now) * windows[:, None].astype(np.float32)
+
+    def _group_responses(self) -> Floats:
+        """The mean of a group's sampled members. A stranger counts as one more, so none is empty."""
+        (response, rates), members, count = self._response, self._members, len(self.features.sizes)
+        stranger = response.chances(Histories.empty(1), rates, self.features.now)
+        shape, totals = (count, len(members.groups)), np.bincount(members.groups, members.sizes, count)
+        drawn = np.bincount(members.groups, minlength=count)
+        shares = members.sizes / np.maximum(totals, 1e-9)[members.groups] * drawn[members.groups]
+        sums = csr_array((shares, (members.groups, np.arange(shape[1]))), shape) @ self._member_responses
+        means = (sums + stranger * response.visits.per_visit / self.shelf.w) / (drawn[:, None] + 1)
+        return np.concatenate((means, stranger), dtype=np.float32)
+
+    @property
+    def _response(self) -> tuple[ResponseModel, ItemRates]:
+        assert self.models.response_model is not None
+        assert self.rates is not None
+        return self.models.response_model, self.rates
