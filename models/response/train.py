@@ -1,5 +1,7 @@
 """Trains the response model on a sample's showings, and rejects one that should not be published."""
 
+from itertools import pairwise
+
 import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -69,10 +71,11 @@ def _train(
     # 1. Take each span's examples with the rates and tastes that stood at its start.
     snapshots, weights = Snapshots(sample, signals, attribution, params, rng), _weights(signals, params, rng)
     edges, times, spans = _edges(signals, sample, params), signals.records["time"], []
-    for number, start in enumerate(edges[:-1]):
-        showings = np.flatnonzero((weights > 0) & (times >= start) & (times < edges[number + 1]))
-        if len(showings):
-            snapshot = snapshots.before(start)
+    # The current model is compared on what came after it, so the candidate must know as much as it did.
+    trained_until = [np.nextafter(sample.clock.moment(previous.time), np.inf)] if previous else []
+    for start, end in pairwise(np.union1d(edges, [time for time in trained_until if time > edges[-2]])):
+        if len(showings := np.flatnonzero((weights > 0) & (times >= start) & (times < end))):
+            snapshot, number = snapshots.before(start), int(np.searchsorted(edges, start, "right"))
             spans.append(_examples(signals, showings, snapshots.rows, snapshot, weights, number, sample))
     snapshot = snapshots.before(np.inf)
 
@@ -109,7 +112,9 @@ def _train(
         tastes=snapshot.tastes,
         evidence=snapshot.evidence,
         sampled=snapshot.showings,
-        audiences=_audiences(fit, spans[-1], snapshots.rows, len(snapshot.tastes.rates), params),
+        audiences=_audiences(
+            fit, Examples.join(spans[-2:]), snapshots.rows, len(snapshot.tastes.rates), params
+        ),
         visits=_visits(signals, sample, params),
     )
     gate.reject_unless_finite(msgspec.structs.astuple(model))
