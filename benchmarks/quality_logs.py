@@ -20,10 +20,10 @@ from msgspec import structs
 from benchmarks.results import DATA, show
 from combk.models.hashing import keys_of
 from combk.ops.backtest.comparison import Comparison
-from combk.ops.backtest.report.table import LIFT, figure, interval
-from combk.ops.backtest.results import Backtest
+from combk.ops.backtest.report.table import COUNT, LIFT, RATE, figure, interval
+from combk.ops.backtest.results import CLICK_RATE, Backtest
 from combk.ops.backtest.run import Experiment, with_groups
-from combk.ops.backtest.scoring import Score, ratio
+from combk.ops.backtest.scoring import Score, delivered, lift, measured_rate
 from combk.ops.backtest.split import Split
 from combk.ops.files.log.reader import Log, read_log
 from combk.ops.files.reading import ReadOptions, SideFiles
@@ -39,58 +39,87 @@ K, W, FOLDS = 100, 10, 3
 class PublicLog:
     path: str
     period: float
-    reference: int  # the best baseline known before this benchmark, tuned with hindsight
-    target: float  # over the larger of that and the best baseline here
+    # The best baseline's delivered clicks as known before this benchmark, tuned with hindsight.
+    reference: int = 0
 
 
 LOGS = {
-    "online-retail": PublicLog("online-retail", 14 * DAY, 6610, 1.08),
-    "kuairand": PublicLog("kuairand-pure/log_standard.csv.gz", DAY, 1023, 1.25),
+    "online-retail": PublicLog("online-retail", 14 * DAY, 6610),
+    "kuairand": PublicLog("kuairand-pure/log_standard.csv.gz", DAY),
 }
+TARGET_RATIO = 1.10  # of delivered clicks, over the larger of the reference and the best baseline here
+TARGET_RATE, TARGET_SHOWINGS = 0.68, 200  # inside the windows, on a log with impressions
 
 
 def compare(name: str, earlier: bool) -> dict:
     """The backtest at two sizes, its baselines tuned with hindsight too, and both ways to select."""
     with _experiment(name, earlier) as (experiment, folder):
+        starts = experiment.split_times(FOLDS)
         shapes = experiment.settings, experiment.settings.updated(k=500, w=40)
-        comparisons = [Comparison(settings) for settings in shapes]
-        hindsight, selections = [defaultdict(float) for _ in shapes], defaultdict(float)
-        for start in experiment.split_times(FOLDS):
+        measure = experiment.measure_after(starts[0])
+        comparisons = [Comparison(settings, measure) for settings in shapes]
+        hindsight, selections = [defaultdict(float) for _ in shapes], defaultdict(list)
+        for start in starts:
             state, test = folder / f"state-{start}", experiment.period_after(start)
-            clicks = test.where(test.amounts["clicks"] > 0)
             with Engine(state) as engine:
                 experiment.train(engine, start)
             for settings, comparison, totals in zip(shapes, comparisons, hindsight, strict=True):
-                with _split(experiment, state, start, settings) as split:
+                with _split(experiment, state, start, settings, measure) as split:
                     comparison.add(split, test)
                     for method, baseline in split.baselines.items():
-                        totals[method] += baseline.grid_scores(split.training_data, clicks)
+                        totals[method] += baseline.grid_totals(split.training_data, test)
             for selection in ("members", "groups"):
                 settings = experiment.settings.updated(selection=selection)
-                with _split(experiment, state, start, settings) as split:
-                    served = split.recommend(split.policy, clicks)
-                    selections[selection] += Score.of(served, clicks).delivered["clicks"]
+                with _split(experiment, state, start, settings, measure) as split:
+                    selections[selection].append(Score.of(split.recommend(split.policy, test), test))
     small, large = (
-        _tabulate(name, comparison.result(), {method: float(each.max()) for method, each in totals.items()})
+        _tabulate(name, comparison.result(), {method: _best(each) for method, each in totals.items()})
         for comparison, totals in zip(comparisons, hindsight, strict=True)
     )
-    best = max(small["best_baseline"], 0 if earlier else LOGS[name].reference)
     members, groups = selections["members"], selections["groups"]
     summary = {
-        "clicks_to_find": small["clicks_to_find"],
+        "measure": measure,
         "combk": small["combk"],
-        "best_baseline": best,
-        "ratio": small["combk"] / best,
-        "ratio_to_reference": None if earlier else small["combk"] / LOGS[name].reference,
-        "target": LOGS[name].target,
-        "met": small["combk"] >= LOGS[name].target * best,
+        **(_rate_target(small) if measure == CLICK_RATE else _ratio_target(small, name, earlier)),
         "top_k": small["top_k"],
-        "members": float(members.sum()),
-        "groups": float(groups.sum()),
-        "members_over_groups": interval(ratio(members - groups, groups), LIFT),
+        **{
+            way: measured_rate(scores) if measure == CLICK_RATE else float(delivered(scores, measure).sum())
+            for way, scores in selections.items()
+        },
+        "members_over_groups": interval(lift(members, groups, measure), LIFT),
     }
     show(f"{name}, K={K}, W={W}", [summary])
     return summary | {"k100_w10": small, "k500_w40": large}
+
+
+def _rate_target(figures: dict) -> dict:
+    return {
+        "showings": figures["showings"],
+        "best_baseline": figures["best_baseline"],
+        "target": TARGET_RATE,
+        "target_showings": TARGET_SHOWINGS,
+        "met": figures["showings"] >= TARGET_SHOWINGS and figures["combk"] >= TARGET_RATE,
+    }
+
+
+def _ratio_target(figures: dict, name: str, earlier: bool) -> dict:
+    best = max(figures["best_baseline"], 0 if earlier else LOGS[name].reference)
+    return {
+        "clicks_to_find": figures["clicks_to_find"],
+        "best_baseline": best,
+        "ratio": figures["combk"] / best,
+        "target": TARGET_RATIO,
+        "met": figures["combk"] >= TARGET_RATIO * best,
+    }
+
+
+def _best(totals: np.ndarray) -> dict:
+    """The best of a baseline's grid, from totals by point. A rate needs as many showings as the target."""
+    if totals.shape[1] == 1:
+        return {"value": float(totals.max())}
+    enough = totals[totals[:, 1] >= TARGET_SHOWINGS].tolist()
+    rates = [{"value": clicks / showings, "showings": round(showings)} for clicks, showings in enough]
+    return max(rates, key=lambda rate: rate["value"], default={"value": None})
 
 
 def command_line(earlier: bool) -> list[dict]:
@@ -119,12 +148,12 @@ def command_line(earlier: bool) -> list[dict]:
                 }
                 clicks = test.where(test.amounts["clicks"] > 0)
                 pairs = zip(clicks.user.tolist(), clicks.item.tolist(), strict=True)
-                delivered = sum(item in windows[test.names[user]] for user, item in pairs)
+                found = sum(item in windows[test.names[user]] for user, item in pairs)
                 rows.append(
                     {
                         "log": name,
                         "split": iso(split),
-                        "delivered": delivered,
+                        "delivered": found,
                         **seconds,
                         "items": kset["items"],
                     }
@@ -139,9 +168,9 @@ def agreement(runs: list[dict], backtests: dict[str, dict]) -> list[dict]:
     for name, figures in backtests.items():
         result = msgspec.convert(figures["k100_w10"]["backtest"], Backtest)
         own = [run for run in runs if run["log"] == name]
-        delivered, expected = [run["delivered"] for run in own], result.method("combk").by_fold
-        same = delivered == expected and own[-1]["items"] == [entry.item for entry in result.kset]
-        rows.append({"log": name, "command_line": delivered, "backtest": expected, "same": same})
+        found, expected = [run["delivered"] for run in own], result.method("combk").by_fold
+        same = found == expected and own[-1]["items"] == [entry.item for entry in result.kset]
+        rows.append({"log": name, "command_line": found, "backtest": expected, "same": same})
     show("The command line against the backtest", rows)
     return rows
 
@@ -160,25 +189,27 @@ def auc(earlier: bool) -> list[dict]:
     return rows
 
 
-def _tabulate(name: str, result: Backtest, hindsight: dict[str, float]) -> dict:
-    rows = [
-        {
-            "method": method.label,
-            "delivered": round(method.delivered),
-            "with hindsight": round(hindsight[method.name]) if method.name in hindsight else None,
-            "combk's lift": figure(method.lift, LIFT),
-            "95% interval": interval(method.lift, LIFT),
-            "TC@K": round(method.tc.value),
-            "HR@K": round(method.hr, 3),
-        }
-        for method in result.methods
-    ]
+def _tabulate(name: str, result: Backtest, hindsight: dict[str, dict]) -> dict:
+    form, rows = RATE if result.by_rate else COUNT, []
+    for method in result.methods:
+        best = hindsight.get(method.name, {})
+        row = {"method": method.label, result.measure: figure(result.score(method), form)}
+        row["with hindsight"] = figure(best.get("value"), form)
+        if result.by_rate:
+            row["showings"], row["showings, hindsight"] = method.showings, best.get("showings")
+            row["rate's interval"] = interval(method.click_rate, RATE)
+            row["delivered clicks"] = round(method.delivered)
+        row["combk's lift"], row["95% interval"] = figure(method.lift, LIFT), interval(method.lift, LIFT)
+        rows.append(row | {"TC@K": round(method.tc.value), "HR@K": round(method.hr, 3)})
     show(f"{name}, K={result.k}, W={result.w}", rows)
+    rivals = [best["value"] for best in hindsight.values()]
+    rivals += [result.score(result.best_baseline)] if result.best_baseline else []
     return {
         "clicks_to_find": sum(fold.clicks for fold in result.folds),
-        "combk": result.method("combk").delivered,
-        "top_k": result.method("top-k").delivered,
-        "best_baseline": float(max(result.best_baseline.delivered, *hindsight.values())),
+        "combk": result.score(result.method("combk")),
+        "showings": result.method("combk").showings,
+        "top_k": result.score(result.method("top-k")),
+        "best_baseline": max((value for value in rivals if value is not None), default=None),
         "hindsight": hindsight,
         "backtest": msgspec.to_builtins(result),
     }
@@ -200,11 +231,13 @@ def _experiment(name: str, earlier: bool) -> Iterator[tuple[Experiment, Path]]:
 
 
 @contextmanager
-def _split(experiment: Experiment, state: Path, start: float, settings: Settings) -> Iterator[Split]:
+def _split(
+    experiment: Experiment, state: Path, start: float, settings: Settings, measure: str
+) -> Iterator[Split]:
     """Select from a copy of a trained state, under settings that training does not read."""
     with TemporaryDirectory() as scratch, Engine(shutil.copytree(state, Path(scratch, "state"))) as engine:
         engine.configure(structs.replace(engine.setup, settings=settings))
-        yield Split(engine, experiment.interactions.until(start), start)
+        yield Split(engine, experiment.interactions.until(start), start, measure)
 
 
 def _write_plain(log: Log, path: Path, until: float) -> None:

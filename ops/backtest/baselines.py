@@ -16,10 +16,13 @@ from ...models.hashing import uniform_hash
 from ...streams.serving.policies import Policy, Users
 from ...streams.serving.windows import best_windows
 from .interactions import Interactions
+from .measures import merit, parts_of
+from .results import CLICK_RATE
 from .scoring import Recommendations, user_batches
 from .top_k import ShelfConstraints, TopKPolicy
 
 _ALS_FLOOR = 0.05  # added to ALS's scores, so that the trend can still rank the items that it puts at zero
+_TREND_PRIOR = 30  # showings that smooth the click rates under a reranker: the middle of the CTR grid
 _VALIDATION_USERS = 10_000  # about the most that the grid search scores
 
 Hyperparameters = dict[str, Any]
@@ -57,8 +60,23 @@ class TrainingData:
         weights = self._weights(measure, half_life)
         return np.bincount(self._columns, weights, len(self._keys)).astype(np.float64)
 
+    def click_rates(self, half_life: float, prior: float, towards: str, bare_clicks: bool) -> Floats:
+        """Each item gets `prior` more showings, at the "mean" rate or at "zero", so one click cannot win.
+
+        With `bare_clicks`, a click that has no impression counts as a clicked showing.
+        """
+        parts = ("clicks", "showings") if bare_clicks else parts_of(CLICK_RATE)
+        clicks, showings = (self.counts(part, half_life) for part in parts)
+        rate = clicks.sum() / showings.sum() if towards == "mean" and showings.any() else 0
+        return np.asarray((clicks + prior * rate) / (showings + prior + 1e-9))
+
+    def trend(self, trend_of: str, half_life: float) -> Floats:
+        if trend_of == CLICK_RATE:
+            return self.click_rates(half_life, _TREND_PRIOR, "mean", bare_clicks=False)
+        return self.counts(trend_of, half_life)
+
     def _trending(self, trend_of: str, half_life: float) -> TopKPolicy:
-        return self.constraints.top_k(self.counts(trend_of, half_life))
+        return self.constraints.top_k(self.trend(trend_of, half_life))
 
     def _user_clicks(self, half_life: float, horizon: float | None = None) -> sparse.csr_matrix:
         """The user-item matrix of decayed clicks."""
@@ -114,15 +132,21 @@ class Baseline:
     def grid_points(self) -> list[Hyperparameters]:
         return [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
 
-    def grid_scores(self, data: TrainingData, test: Interactions) -> Floats:
-        """How much of the measure each grid point delivers in `test`."""
-        amounts, users = test.amounts[self.measure], list(user_batches(test))
+    def grid_totals(self, data: TrainingData, test: Interactions) -> Floats:
+        """What each grid point delivers in `test` of each part of the measure, (points, parts)."""
+        amounts = np.stack([test.amounts[part] for part in parts_of(self.measure)], axis=1)
+        users = list(user_batches(test))
         served = (Recommendations.of(self.fit(data, **point), users) for point in self.grid_points)
-        return np.array([amounts[each.delivered(test)].sum(dtype=np.float64) for each in served])
+        return np.array([amounts[each.delivered(test)].sum(axis=0, dtype=np.float64) for each in served])
+
+    def grid_scores(self, data: TrainingData, test: Interactions) -> Floats:
+        """The merit of each grid point in `test`."""
+        return merit(self.measure, self.grid_totals(data, test))
 
     def tune(self, data: TrainingData, validation: Interactions) -> Hyperparameters:
-        """Return the grid point that delivers most to a sample of the validation period's users."""
-        validation = validation.where(validation.amounts[self.measure] > 0)
+        """Return the grid point that does best for a sample of the validation period's users."""
+        counts = np.any([validation.amounts[part] > 0 for part in parts_of(self.measure)], axis=0)
+        validation = validation.where(np.asarray(counts))
         sample = validation.where(
             uniform_hash(validation.user, 0) * len(validation.users) < _VALIDATION_USERS
         )
@@ -136,8 +160,10 @@ def baselines(measure: str, impressions: bool) -> dict[str, Baseline]:
         "half_life": (1, 1 / 2, 2, 1 / 4, 4, 1 / 8, 1 / 16, 16),
     }
     own_first = trend | {"own_half_life": (4, 1, 16, 1 / 4), "horizon": (None, 2)}
+    # Trending by the click rate would repeat "ctr".
+    plain = trend | {"trend_of": ("clicks",)} if measure == CLICK_RATE else trend
     found = {
-        "trending": Baseline(_trending, trend, measure),
+        "trending": Baseline(_trending, plain, measure),
         "own-first": Baseline(_own_first, own_first, measure),
         "own-last": Baseline(_own_last, trend | {"horizon": (None, 2)}, measure),
     }
@@ -145,7 +171,13 @@ def baselines(measure: str, impressions: bool) -> dict[str, Baseline]:
         als = trend | {"rank": (16, 64), "own_half_life": (8, 1), "lean": (0, 0.5, 1)}
         found["als"] = Baseline(_als, als, measure)
     if impressions:
-        found["ctr"] = Baseline(_ctr, {"half_life": (1, 1 / 4, 4, 16), "prior": (10, 0, 1, 100)}, measure)
+        rates: dict[str, Sequence[Any]] = {
+            "half_life": (16, 4, 1, 1 / 4),
+            "prior": (10, 0, 1, 30, 100, 300),
+            "towards": ("mean", "zero"),
+            "bare_clicks": (False, True),
+        }
+        found["ctr"] = Baseline(_ctr, rates, measure)
     return found
 
 
@@ -175,7 +207,7 @@ def _als(
     """Rank the trending K by ALS, times the trend to the power `lean`."""
     trending = data.trending(trend_of, half_life)
     user_factors, item_factors = data.factors(rank, own_half_life)
-    trend = np.maximum(data.counts(trend_of, half_life)[trending.columns], 0) ** lean
+    trend = np.maximum(data.trend(trend_of, half_life)[trending.columns], 0) ** lean
 
     def scores(rows: Indices) -> Floats:
         affinity = np.maximum(user_factors[rows] @ item_factors[trending.columns].T, 0)
@@ -184,7 +216,6 @@ def _als(
     return RerankingPolicy(trending, data.users, scores)
 
 
-def _ctr(data: TrainingData, half_life: float, prior: float) -> Policy:
-    """Smoothed CTR (Eq. 2): each item gets `prior` more unclicked impressions, so one click cannot win."""
-    rates = data.counts("clicks", half_life) / (data.counts("showings", half_life) + prior + 1e-9)
-    return data.constraints.top_k(rates)
+def _ctr(data: TrainingData, half_life: float, prior: float, towards: str, bare_clicks: bool) -> Policy:
+    """One fixed window of the highest smoothed click rates (Eq. 2)."""
+    return data.constraints.top_k(data.click_rates(half_life, prior, towards, bare_clicks))

@@ -12,16 +12,28 @@ from ...streams.settings import Settings
 from . import paper
 from .baselines import Hyperparameters
 from .interactions import Interactions
+from .measures import counted
 from .report import kset_summary
-from .results import METHODS, Backtest, Estimate, Fold, GroupProfile, ItemResult, Method, WindowPoint
-from .scoring import Score, ratio, total, with_interval
-from .split import Split, measure_of
+from .results import (
+    CAVEAT,
+    CLICK_RATE,
+    METHODS,
+    RATE_CAVEAT,
+    Backtest,
+    Fold,
+    GroupProfile,
+    ItemResult,
+    Method,
+    WindowPoint,
+)
+from .scoring import Score, click_rate, delivered, lift, measured_rate, ratio, total, with_interval
+from .split import Split
 
 
 class Comparison:
-    def __init__(self, settings: Settings, widths: Sequence[int] = ()) -> None:
+    def __init__(self, settings: Settings, measure: str, widths: Sequence[int] = ()) -> None:
         """`widths` are the values of W at which to compare comb-K with top-K as well."""
-        self._settings, self._widths = settings, sorted(set(widths))
+        self._settings, self._measure, self._widths = settings, measure, sorted(set(widths))
         self._folds: list[Fold] = []
         self._scores: defaultdict[str, list[Score]] = defaultdict(list)
         self._swept: defaultdict[tuple[int, bool], list[Score]] = defaultdict(list)
@@ -41,9 +53,9 @@ class Comparison:
         for name, hyperparameters in split.tuned.items():
             self._tuned[name].append(hyperparameters)
         for w in self._widths:
-            settings = self._settings.updated(w=w)
+            settings, problem = self._settings.updated(w=w), paper.at_width(split.engine, split.problem, w)
             for top_k in (False, True):
-                policy = paper.forecast_policy(split.engine, split.problem, settings, top_k=top_k)
+                policy = paper.forecast_policy(split.engine, problem, settings, top_k=top_k)
                 self._swept[w, top_k].append(Score.of(split.recommend(policy, test), test))
         self._logged |= {measure for measure in test.amounts if test.total(measure)}
         self._folds.append(_fold(split, test))
@@ -56,38 +68,44 @@ class Comparison:
             w=settings.shelf.w,
             period=settings.ingest.period,
             objective=settings.model.objective,
-            measure=measure_of(settings),
+            measure=self._measure,
             folds=self._folds,
             methods=[self._method(name) for name in METHODS if len(self._scores[name]) == len(self._folds)],
             kset=self._kset,
             tastes=self._profiles,
             window_sweep=list(map(self._window_point, self._widths)),
+            caveat=RATE_CAVEAT if self._measure == CLICK_RATE else CAVEAT,
         )
 
     def _method(self, name: str) -> Method:
-        scores, measure = self._scores[name], measure_of(self._settings)
-        clicks, logged = _delivered(scores, "clicks"), self._logged
-        ours = _delivered(self._scores["combk"], measure)
+        scores, measure, logged = self._scores[name], self._measure, self._logged
+        shown = scores if "impressions" in logged else []
+        showings = [round(score.delivered["impressions"].sum()) for score in shown]
         return Method(
             name=name,
-            delivered_clicks=total(clicks),
-            delivered_orders=total(_delivered(scores, "orders")) if "orders" in logged else None,
-            delivered_revenue=total(_delivered(scores, "revenue")) if "revenue" in logged else None,
-            click_rate=ratio(clicks, _delivered(scores, "showings")) if "impressions" in logged else None,
+            delivered_clicks=total(delivered(scores, "clicks")),
+            delivered_orders=total(delivered(scores, "orders")) if "orders" in logged else None,
+            delivered_revenue=total(delivered(scores, "revenue")) if "revenue" in logged else None,
+            click_rate=click_rate(shown) if shown else None,
+            showings=sum(showings) if shown else None,
+            measured=measure != CLICK_RATE or measured_rate(scores) is not None,
             tc=with_interval(sum(score.total_clicks for score in scores), _kset_clicks(scores)),
             hr=_hit_ratio(scores),
-            lift=None if name == "combk" else _lift(ours, _delivered(scores, measure)),
-            by_fold=[float(score.delivered[measure].sum()) for score in scores],
+            lift=None if name == "combk" else lift(self._scores["combk"], scores, measure),
+            by_fold=[float(score.delivered[counted(measure)].sum()) for score in scores],
+            showings_by_fold=showings,
+            click_rate_by_fold=[rate.value if (rate := click_rate([score])) else None for score in shown],
             tuned=self._tuned[name],
         )
 
     def _window_point(self, w: int) -> WindowPoint:
-        ours, top, measure = self._swept[w, False], self._swept[w, True], measure_of(self._settings)
+        ours, top = self._swept[w, False], self._swept[w, True]
         return WindowPoint(
             w=w,
-            delivered_clicks=float(_delivered(ours, "clicks").sum()),
-            lift=_lift(_delivered(ours, measure), _delivered(top, measure)),
-            tc_lift=_lift(_kset_clicks(ours), _kset_clicks(top)),
+            delivered_clicks=float(delivered(ours, "clicks").sum()),
+            click_rate=measured_rate(ours),
+            lift=lift(ours, top, self._measure),
+            tc_lift=ratio(_kset_clicks(ours) - _kset_clicks(top), _kset_clicks(top)),
             hr_lift=_hit_ratio(ours) / _hit_ratio(top) - 1 if _hit_ratio(top) else None,
         )
 
@@ -109,17 +127,9 @@ def _fold(split: Split, test: Interactions) -> Fold:
     )
 
 
-def _delivered(scores: Sequence[Score], measure: str) -> Floats:
-    return reduce(np.add, (score.delivered[measure] for score in scores))
-
-
 def _kset_clicks(scores: Sequence[Score]) -> Floats:
     return reduce(np.add, (score.kset_clicks for score in scores))
 
 
 def _hit_ratio(scores: Sequence[Score]) -> float:
     return float(np.mean([score.hit_ratio for score in scores]))
-
-
-def _lift(ours: Floats, theirs: Floats) -> Estimate | None:
-    return ratio(ours - theirs, theirs)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...models.arrays import Floats, Indices, Keys, Mask
-from ...models.data.history import IMPRESSION, ORDER, SHOWN, clicked
+from ...models.data.history import IMPRESSION, ORDER, PAIRED, SHOWN, clicked
 from ...models.hashing import keys_of
 from ...streams.records.catalogue import Catalogue
 from ...streams.records.events import Events
@@ -15,7 +15,8 @@ from ...streams.selection.candidates import catalogue_column
 from ..offline_join import offline_join
 
 # What each row adds to. A showing is an impression, or a click whose impression was not logged.
-MEASURES = ("clicks", "showings", "impressions", "orders", "revenue")
+# An impression click is one that is joined to a logged impression.
+MEASURES = ("clicks", "showings", "impressions", "impression_clicks", "orders", "revenue")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Interactions:
             clicked(entries),
             entries["flags"] & SHOWN > 0,
             entries["kind"] == IMPRESSION,
+            clicked(entries) & (entries["flags"] & PAIRED > 0),
             ordered,
             np.where(ordered, entries["value"], 0),
         )
@@ -85,6 +87,19 @@ class Interactions:
         amounts = {name: amount[rows] for name, amount in self.amounts.items()}
         return Interactions(
             self.user[rows], self.item[rows], self.time[rows], self.forgotten_at[rows], amounts, self.names
+        )
+
+    def followed_by(self, later: "Interactions") -> "Interactions":
+        """Both, in time order. Nothing joins across the two."""
+        time = np.concatenate((self.time, later.time))
+        order = np.argsort(time, kind="stable")
+        return Interactions(
+            np.concatenate((self.user, later.user))[order],
+            np.concatenate((self.item, later.item))[order],
+            time[order],
+            np.concatenate((self.forgotten_at, later.forgotten_at))[order],
+            {name: np.concatenate((own, later.amounts[name]))[order] for name, own in self.amounts.items()},
+            self.names | later.names,
         )
 
     def total(self, measure: str) -> float:

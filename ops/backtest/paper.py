@@ -50,6 +50,15 @@ def forecast_policy(engine: Engine, problem: SelectionProblem, settings: Setting
     return engine.broadcast.apply(snapshot).policy
 
 
+def at_width(engine: Engine, problem: SelectionProblem, w: int) -> SelectionProblem:
+    """The same problem with the position weights of a window of `w`."""
+    models = engine.broadcast.models
+    if models is None or models.response_model is None:
+        return problem
+    positions = models.response_model.position_weights(w) ** models.response_model.trust
+    return replace(problem, scored=structs.replace(problem.scored, positions=positions))
+
+
 def paper_methods(engine: Engine, problem: SelectionProblem) -> Iterator[tuple[str, Policy]]:
     """Select among the problem's candidates by Eq. 10 or 16 alone, without the real-time features.
 

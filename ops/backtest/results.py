@@ -5,9 +5,17 @@ from typing import Any
 import msgspec
 
 SCHEMA_VERSION = 1
+CLICK_RATE = "click_rate"
+# Fewer showings inside a method's windows leave its click rate unmeasured. At 100, the 95% interval of a
+# rate of a half is still ten points to each side.
+MIN_SHOWINGS = 100
 CAVEAT = (
     "A log shows only what the old shelf exposed. A click that a window would have caused on an item "
     "the user never saw is not in it, so only a live holdout measures the true lift."
+)
+RATE_CAVEAT = (
+    "The click rate counts only the showings that the old shelf happened to make of a window's items, so "
+    "each method is measured on other showings. Only a live holdout measures the true lift."
 )
 
 # Every method, in the order shown: its label, and what it does.
@@ -18,7 +26,7 @@ METHODS = {
     "own-first": ("Trending, own items first", "The trending K, led by what the user has clicked before."),
     "own-last": ("Trending, own items last", "The trending K, with what the user has clicked put last."),
     "als": ("ALS over the trending K", "The trending K, ranked for each user by matrix factorisation."),
-    "ctr": ("CTR top-K", "Everyone sees the W items with the highest click rate."),
+    "ctr": ("CTR top-K", "Everyone sees the W items with the highest smoothed click rate."),
     "pooled-average": ("One group, by average", "The K best for the average user, by the network alone."),
     "pooled-attention": ("One group, by attention", "The same, with more weight on typical users."),
     "paper-users": ("Paper's comb-K, user level", "Comb-K for single users, by the network alone."),
@@ -57,10 +65,14 @@ class Method(msgspec.Struct, frozen=True, kw_only=True):
     delivered_orders: Estimate | None  # None where the test periods have none
     delivered_revenue: Estimate | None
     click_rate: Estimate | None  # over the logged impressions of items in the user's window
+    showings: int | None = None  # how many those are
+    measured: bool = True  # False where the measure is the click rate, and the showings are too few for it
     tc: Estimate
     hr: float  # the mean over the periods
-    lift: Estimate | None  # combk's delivered measure over this method's, less one
-    by_fold: list[float]  # the delivered measure
+    lift: Estimate | None  # combk's measure over this method's, less one
+    by_fold: list[float]  # the delivered measure, or delivered clicks where that is the click rate
+    showings_by_fold: list[int] = []
+    click_rate_by_fold: list[float | None] = []
     tuned: list[dict[str, Any]]  # a baseline's hyperparameters in each period
 
     @property
@@ -98,6 +110,7 @@ class WindowPoint(msgspec.Struct, frozen=True, kw_only=True):
 
     w: int
     delivered_clicks: float
+    click_rate: float | None = None  # comb-K's, if it has the showings for one
     lift: Estimate | None
     tc_lift: Estimate | None
     hr_lift: float | None
@@ -108,6 +121,7 @@ class GroupsPoint(msgspec.Struct, frozen=True, kw_only=True):
 
     groups: int
     delivered_clicks: float
+    click_rate: float | None = None  # if it has the showings for one
     auc_user: float | None
     auc_group: float | None
 
@@ -122,7 +136,7 @@ class Backtest(msgspec.Struct, frozen=True, kw_only=True):
     w: int
     period: float
     objective: str
-    measure: str  # what baselines are tuned for, and `lift` compares: clicks, orders or revenue
+    measure: str  # what baselines are tuned for, and `lift` compares: click_rate, clicks, orders or revenue
     folds: list[Fold]
     methods: list[Method]
     kset: list[ItemResult]
@@ -135,7 +149,22 @@ class Backtest(msgspec.Struct, frozen=True, kw_only=True):
         return next(method for method in self.methods if method.name == name)
 
     @property
-    def best_baseline(self) -> Method:
-        """The baseline that delivered most. Top-K of combk's scores is an ablation, and does not count."""
-        baselines = (method for method in self.methods if method.name not in ("combk", "top-k"))
-        return max(baselines, key=lambda method: method.delivered)
+    def by_rate(self) -> bool:
+        return self.measure == CLICK_RATE
+
+    def score(self, method: Method) -> float | None:
+        """The method's value of the measure, or None if it is unmeasured."""
+        if not self.by_rate:
+            return method.delivered
+        return method.click_rate.value if method.measured and method.click_rate else None
+
+    @property
+    def ranked(self) -> list[Method]:
+        """The methods from the best down, and then the unmeasured."""
+        return sorted(self.methods, key=lambda method: (not method.measured, -(self.score(method) or 0)))
+
+    @property
+    def best_baseline(self) -> Method | None:
+        """The best measured baseline. Top-K of combk's scores is an ablation, and does not count."""
+        baselines = (method for method in self.ranked if method.name not in ("combk", "top-k"))
+        return next((method for method in baselines if method.measured), None)

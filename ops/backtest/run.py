@@ -23,9 +23,10 @@ from ..labelling import label_events
 from ..running import fold_log, setup_with_files
 from .comparison import Comparison
 from .interactions import Interactions
+from .measures import counted, measure_of
 from .results import Backtest, GroupsPoint
-from .scoring import Score
-from .split import Split, measure_of
+from .scoring import Score, measured_rate
+from .split import Split
 
 logger = logging.getLogger(__name__)
 
@@ -67,12 +68,17 @@ class Experiment:
                 f"from {iso(log.start)} to {iso(log.end)}: give fewer folds or a shorter period"
             )
         times = [log.end - fold * period for fold in range(folds, 0, -1)]
-        if not self.interactions.between(times[0], log.end).total(measure := measure_of(self.settings)):
+        measure = counted(self.measure_after(times[0]))
+        if not self.interactions.between(times[0], log.end).total(measure):
             raise ValueError(
                 f"the log has no {measure} after {iso(times[0])}, so there is nothing to score: "
                 "give more --folds, a longer --period or another --objective"
             )
         return times
+
+    def measure_after(self, time: float) -> str:
+        """The one measure of all the test periods after `time`."""
+        return measure_of(self.settings, self.interactions.between(time, self.log.end))
 
     def period_after(self, time: float) -> Interactions:
         periods_left = round((self.log.end - time) / self.settings.ingest.period) - 1
@@ -85,11 +91,13 @@ class Experiment:
         engine.train(progress)
 
     @contextmanager
-    def split_at(self, time: float, progress: Progress = no_progress) -> Iterator[Split]:
+    def split_at(
+        self, time: float, progress: Progress = no_progress, measure: str | None = None
+    ) -> Iterator[Split]:
         """Train in a new state: a warm start from an earlier split would give another model."""
         with TemporaryDirectory(prefix="combk-") as scratch, Engine(Path(scratch, "state")) as engine:
             self.train(engine, time, progress)
-            yield Split(engine, self.interactions.until(time), time)
+            yield Split(engine, self.interactions.until(time), time, measure)
 
     def _setup(self, until: float | None = None) -> Setup:
         settings = self.settings.updated(holdout=0.0)  # a holdout would lower combk's score and no other
@@ -110,10 +118,12 @@ def backtest(
     k = experiment.settings.shelf.k
     if wide := [w for w in widths if w > k]:
         raise ValueError(f"--sweep-w {wide[0]} is more than --k {k}: a window is part of the K-set")
-    comparison, times = Comparison(experiment.settings, widths), experiment.split_times(folds)
+    times = experiment.split_times(folds)
+    measure = experiment.measure_after(times[0])
+    comparison = Comparison(experiment.settings, measure, widths)
     for number, time in enumerate(times, 1):
         logger.info("period %d of %d: learning from the events up to %s", number, folds, iso(time))
-        with experiment.split_at(time, progress) as split:
+        with experiment.split_at(time, progress, measure) as split:
             progress("Scoring", 0)
             comparison.add(split, experiment.period_after(time))
             progress("Scoring", 1)
@@ -132,6 +142,7 @@ def with_groups(
     return GroupsPoint(
         groups=groups,
         delivered_clicks=float(score.delivered["clicks"].sum()),
+        click_rate=measured_rate([score]),
         auc_user=models.click_model.quality.auc_user if models else None,
         auc_group=models.click_model.quality.auc_group if models else None,
     )

@@ -1,8 +1,8 @@
 """Scores a policy against a test period, with bootstrap intervals over users."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from ...streams.metrics.ranking import hit_ratio, total_clicks
 from ...streams.serving.policies import Policy, Users
 from ...streams.state.users import UserStates
 from .interactions import Interactions
-from .results import Estimate
+from .measures import parts_of
+from .results import CLICK_RATE, MIN_SHOWINGS, Estimate
 
 _BATCH = 5000  # users whose states and scores are in memory at once
 # The bootstrap resamples hash buckets of users, so its cost does not grow with the log.
@@ -91,6 +92,42 @@ def ratio(numerator: Floats, denominator: Floats) -> Estimate | None:
         return None
     draws = (_resamples() @ numerator)[divisors > 0] / divisors[divisors > 0]
     return _estimate(numerator.sum() / denominator.sum(), draws)
+
+
+def ratio_lift(ours: Sequence[Floats], theirs: Sequence[Floats]) -> Estimate | None:
+    """The paired bootstrap of one ratio over another, less one. Each is a numerator and a divisor."""
+    above, below = (
+        (_resamples() @ first) * (_resamples() @ second)
+        for first, second in ((ours[0], theirs[1]), (ours[1], theirs[0]))
+    )
+    if np.quantile(below, _INTERVAL[0]) <= 0:
+        return None
+    value = ours[0].sum() * theirs[1].sum() / (ours[1].sum() * theirs[0].sum())
+    return _estimate(value - 1, above[below > 0] / below[below > 0] - 1)
+
+
+def delivered(scores: Sequence[Score], amount: str) -> Floats:
+    """An amount over several periods, by bucket."""
+    return reduce(np.add, (score.delivered[amount] for score in scores))
+
+
+def click_rate(scores: Sequence[Score]) -> Estimate | None:
+    """The clicked share of the logged impressions that lay inside the windows."""
+    return ratio(*(delivered(scores, part) for part in parts_of(CLICK_RATE)))
+
+
+def measured_rate(scores: Sequence[Score]) -> float | None:
+    """The click rate, unless the showings are too few for it."""
+    rate = click_rate(scores)
+    return rate.value if rate and delivered(scores, "impressions").sum() >= MIN_SHOWINGS else None
+
+
+def lift(ours: Sequence[Score], theirs: Sequence[Score], measure: str) -> Estimate | None:
+    """One method's measure over another's, less one. None if either is unmeasured."""
+    first, second = ([delivered(each, part) for part in parts_of(measure)] for each in (ours, theirs))
+    if measure != CLICK_RATE:
+        return ratio(first[0] - second[0], second[0])
+    return None if None in (measured_rate(ours), measured_rate(theirs)) else ratio_lift(first, second)
 
 
 def _by_bucket(users: Keys, amounts: Floats) -> Floats:

@@ -6,24 +6,25 @@ from functools import cached_property
 from ...streams.embedded import Engine
 from ...streams.selection.problem import SelectionProblem
 from ...streams.serving.policies import Policy
-from ...streams.settings import Settings
 from . import paper
 from .baselines import Baseline, Hyperparameters, TrainingData, baselines
 from .interactions import Interactions
+from .measures import measure_of
 from .scoring import Recommendations, user_batches
 from .top_k import ShelfConstraints
 
 
-def measure_of(settings: Settings) -> str:
-    """The logged measure for the objective. Engagement is a model's label, so clicks stand in for it."""
-    return settings.model.objective if settings.model.objective in ("orders", "revenue") else "clicks"
-
-
 class Split:
-    def __init__(self, engine: Engine, history: Interactions, time: float) -> None:
-        """Select as `combk run` does. The engine has folded and trained on `history`, up to `time`."""
+    def __init__(
+        self, engine: Engine, history: Interactions, time: float, measure: str | None = None
+    ) -> None:
+        """Select as `combk run` does. The engine has folded and trained on `history`, up to `time`.
+
+        Baselines are tuned for `measure`, which by default is the history's.
+        """
         self.engine, self.history, self.time = engine, history, time
         self.settings, self.kset = engine.setup.settings, engine.select()
+        self.measure = measure or measure_of(self.settings, history)
         self.policy = engine.broadcast.policy
 
     @cached_property
@@ -38,7 +39,7 @@ class Split:
 
     @cached_property
     def baselines(self) -> dict[str, Baseline]:
-        return baselines(measure_of(self.settings), self.history.total("impressions") > 0)
+        return baselines(self.measure, self.history.total("impressions") > 0)
 
     @cached_property
     def tuned(self) -> dict[str, Hyperparameters]:

@@ -6,7 +6,7 @@ import jinja2
 
 from ....models.postclick.analysis import Analysis
 from ....streams.records.times import spell
-from ..results import METHODS, Backtest
+from ..results import METHODS, MIN_SHOWINGS, Backtest
 from . import table
 
 
@@ -27,6 +27,7 @@ def render(result: Backtest, post_click: Analysis | None = None) -> str:
         columns=table.columns(result),
         methods=METHODS,
         LIFT=table.LIFT,
+        MIN_SHOWINGS=MIN_SHOWINGS,
         RATE=table.RATE,
     )
 

@@ -8,14 +8,16 @@ from rich.console import Console
 from rich.table import Table
 
 from ....streams.records.times import spell
-from ..results import Backtest, Estimate, Method
+from ..results import MIN_SHOWINGS, Backtest, Estimate, GroupsPoint, Method, WindowPoint
 
 COUNT, LIFT, RATE = ",.0f", "+.1%", ".1%"
+UNMEASURED = "unmeasured"
+Column = tuple[str, Callable[[Method], Estimate | float | str | None], str]
 
 
-def figure(value: Estimate | float | None, form: str = COUNT) -> str:
-    if value is None:
-        return "–"
+def figure(value: Estimate | float | str | None, form: str = COUNT) -> str:
+    if value is None or isinstance(value, str):
+        return value or "–"
     return format(value.value if isinstance(value, Estimate) else value, form)
 
 
@@ -23,13 +25,28 @@ def interval(estimate: Estimate | None, form: str = COUNT) -> str:
     return f"{estimate.low:{form}} to {estimate.high:{form}}" if estimate else ""
 
 
-def columns(result: Backtest) -> list[tuple[str, Callable[[Method], Estimate | float | None], str]]:
+def columns(result: Backtest, *, rate_interval: bool = False) -> list[Column]:
     """The measures that this log has: each one's heading, its value for a method, and its format."""
-    every: list[tuple[str, Callable[[Method], Estimate | float | None], str]] = [
+    totals: list[Column] = [
         ("Delivered clicks", lambda method: method.delivered_clicks, COUNT),
         ("Delivered orders", lambda method: method.delivered_orders, COUNT),
         ("Delivered revenue", lambda method: method.delivered_revenue, COUNT),
-        ("Click rate", lambda method: method.click_rate, RATE),
+    ]
+    rates: list[Column] = [
+        ("Click rate", lambda method: method.click_rate if method.measured else UNMEASURED, RATE),
+        ("Showings", lambda method: method.showings, COUNT),
+    ]
+    if rate_interval:
+        rates.insert(
+            1,
+            (
+                "95% interval",
+                lambda method: interval(method.click_rate if method.measured else None, RATE),
+                RATE,
+            ),
+        )
+    every: list[Column] = [
+        *(rates + totals if result.by_rate else totals + rates),
         ("TC@K", lambda method: method.tc, COUNT),
         ("HR@K", lambda method: method.hr, ".3f"),
     ]
@@ -37,7 +54,8 @@ def columns(result: Backtest) -> list[tuple[str, Callable[[Method], Estimate | f
 
 
 def show(result: Backtest) -> None:
-    folds, measures = result.folds, columns(result)
+    folds, by_rate = result.folds, result.by_rate
+    measures = columns(result, rate_interval=by_rate)
     click.echo(
         f"K={result.k}, W={result.w}, the last {len(folds)} × {spell(result.period)} up to {folds[-1].end}: "
         f"{sum(fold.clicks for fold in folds):,} clicks to find"
@@ -46,11 +64,13 @@ def show(result: Backtest) -> None:
         click.echo(
             f"In {fallbacks} of them combk had too little to learn from, and showed its trending fallback."
         )
+    if by_rate:
+        click.echo(_rate_headline(result))
     _print(
         [
             "Method",
             *(heading for heading, _, _ in measures),
-            f"Lift in {result.measure}",
+            f"Lift in {result.measure.replace('_', ' ')}",
             "95% interval",
         ],
         (
@@ -65,11 +85,18 @@ def show(result: Backtest) -> None:
     )
     if result.window_sweep:
         _print(
-            ["W", "Delivered clicks", "Lift over top-K", "95% interval", "In TC@K", "In HR@K"],
+            [
+                "W",
+                "Click rate" if by_rate else "Delivered clicks",
+                "Lift over top-K",
+                "95% interval",
+                "In TC@K",
+                "In HR@K",
+            ],
             (
                 [
                     str(point.w),
-                    figure(point.delivered_clicks),
+                    _swept(point, by_rate),
                     figure(point.lift, LIFT),
                     interval(point.lift, LIFT),
                     figure(point.tc_lift, LIFT),
@@ -80,19 +107,48 @@ def show(result: Backtest) -> None:
         )
     if result.groups_sweep:
         _print(
-            ["Groups", "Delivered clicks, last period", "User AUC", "Group AUC", "Ratio"],
+            [
+                "Groups",
+                f"{'Click rate' if by_rate else 'Delivered clicks'}, last period",
+                "User AUC",
+                "Group AUC",
+                "Ratio",
+            ],
             (
                 [
                     str(point.groups),
-                    figure(point.delivered_clicks),
+                    _swept(point, by_rate),
                     *(figure(auc, ".4f") for auc in (point.auc_user, point.auc_group, point.auc_ratio)),
                 ]
                 for point in result.groups_sweep
             ),
         )
-    click.echo(
-        "\n" + click.wrap_text(f"A lift is combk's, over the method in that row. {result.caveat}", 100)
-    )
+    notes = ["A lift is combk's, over the method in that row.", result.caveat]
+    if not all(method.measured for method in result.methods):
+        notes.append(
+            f"A method with fewer than {MIN_SHOWINGS} showings inside its windows, or with those of very few "
+            f"users, is {UNMEASURED} and cannot win: give more --folds or a longer --period."
+        )
+    click.echo("\n" + click.wrap_text(" ".join(notes), 100))
+
+
+def _swept(point: WindowPoint | GroupsPoint, by_rate: bool) -> str:
+    if not by_rate:
+        return figure(point.delivered_clicks)
+    return UNMEASURED if point.click_rate is None else figure(point.click_rate, RATE)
+
+
+def _rate_headline(result: Backtest) -> str:
+    def rate(method: Method) -> str:
+        return (
+            f"{figure(method.click_rate, RATE)} of {method.showings:,} showings "
+            f"({interval(method.click_rate, RATE)})"
+        )
+
+    ours, best = result.method("combk"), result.best_baseline
+    own = rate(ours) if ours.measured else f"{UNMEASURED}, with {ours.showings:,} showings"
+    theirs = f"{rate(best)}, by {best.label}" if best else "none is measured"
+    return f"Click rate inside combk's windows: {own}\nBest baseline: {theirs}"
 
 
 def _print(headings: list[str], rows: Iterable[list[str]]) -> None:

@@ -61,7 +61,8 @@ def command(
     """Compare combk with simpler methods on a log's last periods.
 
     For each period, combk learns from all that came before, exactly as `combk run` would. A click is
-    delivered if its item was in that user's own window.
+    delivered if its item was in that user's own window. On a log with impressions, the measure is the click
+    rate of the showings inside the windows.
     """
     from ...backtest.report import table
     from ...backtest.report.page import render

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from combk.ops.backtest.report import page, table
 from combk.ops.backtest.results import METHODS, Backtest
 from combk.ops.backtest.run import Experiment
 from combk.ops.cli.main import main
@@ -66,7 +67,8 @@ def test_every_method_is_scored_with_an_interval(result):
         assert method.delivered_orders.value < clicks.value <= method.tc.value <= result.folds[0].clicks
         assert 0 < method.click_rate.value < 1
     ours, theirs = result.method("combk"), result.method("trending")
-    assert theirs.lift.value == pytest.approx(ours.delivered / theirs.delivered - 1)
+    assert result.measure == "click_rate"
+    assert theirs.lift.value == pytest.approx(ours.click_rate.value / theirs.click_rate.value - 1)
 
 
 def test_the_figures_are_those_of_run_and_window(shop, result):
@@ -82,6 +84,10 @@ def test_the_figures_are_those_of_run_and_window(shop, result):
     assert [(entry.item, entry.delivered_clicks) for entry in result.kset] == [
         (item, delivered[item]) for item in kset["items"]
     ]
+    shown = events[(events.time > split) & (events.type == TYPES.index("impression"))]
+    lines = map(json.loads, combk("window", *state, *shown.user).splitlines())
+    inside = sum(item in line["items"] for item, line in zip(shown.item, lines, strict=True))
+    assert result.method("combk").showings == inside
     assert result.method("combk").by_fold == [delivered.total()]
     assert result.method("combk").tc.value == sum(item in kset["items"] for item in clicks.item)
     assert (result.folds[0].clicks, result.folds[0].expected) == (len(clicks), kset["value"])
@@ -108,7 +114,25 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(shop, result):
     assert text.count(HOSTILE) >= len(result.kset)
     assert {"What the largest groups like", "What happens after a click"} <= set(text)
     assert f"{result.method('combk').delivered:,.0f}" in text
+    assert (
+        text[text.index("Click rate inside combk's windows") + 1]
+        == f"{result.method('combk').click_rate.value:.1%}"
+    )
     assert result.caveat in "".join(text)
+
+
+@pytest.mark.parametrize("measured", [["own-last", "ctr"], []])
+def test_an_unmeasured_method_is_said_to_be_so_and_cannot_win(result, measured, capsys):
+    methods = [
+        msgspec.structs.replace(method, measured=method.name in measured, lift=None)
+        for method in result.methods
+    ]
+    result = msgspec.structs.replace(result, methods=methods)
+    rates = {name: result.method(name).click_rate.value for name in measured}
+    assert (result.best_baseline and result.best_baseline.name) == max(rates, key=rates.get, default=None)
+    table.show(result)
+    assert "Click rate inside combk's windows: unmeasured" in capsys.readouterr().out
+    assert "too few showings" in page.render(result)
 
 
 def recommendations(path, reading, time, users):
@@ -183,8 +207,8 @@ def test_cold_users_cold_items_and_lone_orders_count(tiny):
         2,
         5,
     )
-    assert ours.click_rate is None
-    assert result.method("own-first").delivered == 2
+    assert (result.measure, ours.click_rate, ours.showings) == ("clicks", None, None)
+    assert result.method("own-first").delivered == result.best_baseline.delivered == 2
     assert [(point.groups, point.delivered_clicks) for point in result.groups_sweep] == [(2, 2)]
     assert "too few clicks" in tiny.with_name("report.html").read_text("utf-8")
 

@@ -4,13 +4,15 @@ import pytest
 from combk.models.hashing import keys_of
 from combk.ops.backtest.baselines import TrainingData, baselines
 from combk.ops.backtest.interactions import Interactions
-from combk.ops.backtest.scoring import Recommendations, Score, ratio, total
+from combk.ops.backtest.measures import measure_of
+from combk.ops.backtest.scoring import Recommendations, Score, click_rate, lift, measured_rate, ratio, total
 from combk.ops.backtest.top_k import ShelfConstraints
 from combk.streams.records.catalogue import Item
 from combk.streams.records.events import TYPES, Events
 from combk.streams.selection.candidates import EligibleItems
 from combk.streams.selection.eligibility import Eligibility
 from combk.streams.serving.policies import Users, window_items
+from combk.streams.settings import Settings
 
 ITEMS = list("abcd")
 
@@ -48,7 +50,14 @@ def test_events_count_as_in_the_fold():
         catalogue={"a": Item("a", price=7)},
     )
     totals = {measure: log.total(measure) for measure in log.amounts}
-    assert totals == {"clicks": 2, "showings": 2, "impressions": 1, "orders": 2, "revenue": 7}
+    assert totals == {
+        "clicks": 2,
+        "showings": 2,
+        "impressions": 1,
+        "impression_clicks": 1,
+        "orders": 2,
+        "revenue": 7,
+    }
     assert log.until(0.1).total("clicks") == log.between(0.1, 0.4).total("clicks") == 1
 
 
@@ -89,7 +98,7 @@ def test_each_baseline_shows_what_its_name_says():
     assert shown(log, "own-first", users, **trend, own_half_life=1, horizon=None) == "caa"
     assert shown(log, "own-last", users, **trend, horizon=None) == "aba"
     assert shown(log, "own-last", users, **trend, horizon=2) == "aaa"
-    assert shown(log, "ctr", users, half_life=1, prior=1) == "bbb"
+    assert shown(log, "ctr", users, half_life=1, prior=1, towards="zero", bare_clicks=True) == "bbb"
 
 
 def test_als_finds_what_like_users_click():
@@ -127,3 +136,51 @@ def test_for_revenue_a_baseline_may_follow_revenue():
         ("revenue", 9),
         ("clicks", 0),
     }
+
+
+def showings(item, shown, clicked, time):
+    """Rows of one impression each for `shown` users, of whom the first `clicked` click."""
+    rows = [(f"{item}{n}", item, time, "impression") for n in range(shown)]
+    return rows + [(f"{item}{n}", item, time + 0.01) for n in range(clicked)]
+
+
+def bare_clicks(item, count, time):
+    return [(f"bare{n}", item, time) for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("shown", "clicked", "bare", "objective", "measure"),
+    [
+        (200, 20, 100, "clicks", "click_rate"),
+        (200, 20, 100, "orders", "orders"),
+        (20, 5, 0, "clicks", "clicks"),
+        (200, 20, 300, "clicks", "clicks"),
+        (200, 0, 100, "clicks", "clicks"),
+    ],
+)
+def test_the_click_rate_is_the_measure_unless_impressions_are_stray(shown, clicked, bare, objective, measure):
+    log = interactions(*showings("a", shown, clicked, 1), *bare_clicks("b", bare, 1))
+    assert measure_of(Settings.of(objective=objective), log) == measure
+
+
+def test_a_click_rate_counts_logged_showings_alone_and_needs_enough_of_them():
+    rows = *showings("a", 400, 100, 1), *showings("b", 200, 100, 1), *showings("c", 20, 20, 1)
+    test = interactions(*rows, *bare_clicks("a", 300, 1))
+    a, b, c = (
+        [Score.of(Recommendations(keys, np.tile(keys, (len(test.users), 1))), test)]
+        for keys in keys_of(list("abc"))[:, None]
+    )
+    assert (measured_rate(a), measured_rate(b), measured_rate(c), click_rate(c).value) == (0.25, 0.5, None, 1)
+    gain = lift(b, a, "click_rate")
+    assert 0.5 < gain.low < gain.value == 1 < gain.high < 1.6
+    assert lift(a, c, "click_rate") is lift(c, a, "click_rate") is None
+
+
+def test_tuning_for_the_click_rate_is_won_by_neither_many_showings_nor_a_few_lucky_ones():
+    def period(time):
+        return *showings("a", 600, 120, time), *showings("b", 100, 60, time), *showings("c", 2, 2, time)
+
+    log = interactions(*period(9), *period(10.5))
+    for name in ("own-first", "ctr"):
+        point = baselines("click_rate", True)[name].tune(training_data(log, 10), log.between(10, 11))
+        assert shown(log, name, ["new"], **point) == "b"
