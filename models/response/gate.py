@@ -1,4 +1,4 @@
-"""Compares response models on showings that neither has seen."""
+"""Compares response models on the latest showings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,14 +52,14 @@ def compare(ours: Floats, theirs: Floats, clicked: Mask, weights: Floats, users:
 
 
 def reject_if_worse(
-    held_out: Floats,
+    candidate: Floats,
     current: ResponseModel,
     examples: Examples,
     signals: Signals,
     sample: TrainingSample,
     params: ResponseParams,
 ) -> None:
-    """Raise if the `held_out` chances of the examples trail `current`'s, on those after its training."""
+    """Raise if the `candidate`'s chances of the examples trail `current`'s, on those after its training."""
     trained_until = sample.clock.moment(current.time)
     unseen = signals.records["time"][examples.showings] > trained_until
     if not unseen.any() or sample.now - trained_until > params.max_model_age * sample.period:
@@ -75,7 +75,7 @@ def reject_if_worse(
     )
     chances = chances * current.examination[examples.positions[unseen]]
     outcomes = examples.clicked[unseen], examples.weights[unseen], signals.owners[showings]
-    if (comparison := compare(held_out[unseen], chances, *outcomes)).trails(params):
+    if (comparison := compare(candidate[unseen], chances, *outcomes)).trails(params):
         raise ResponseRejectedError(
             f"it is worse than the current one on recent showings, by {-(comparison.gain or 0):.3f}"
             " in log-likelihood per click"

@@ -89,7 +89,7 @@ class ItemEvidence(msgspec.Struct, frozen=True):
             observed, exposure = by_item(weights * clicked), by_item(weights * seen)
             return observed, exposure * (observed.sum() + 1) / (exposure @ rates + 1)
 
-        repeats, repeats_seen = calibrated((1 - weights) * fades)
+        repeats, repeats_seen = calibrated(np.minimum(1 - weights, 3 * weights) * fades)
         repeat_lift = _lift(repeats, repeats_seen * rates)
         return cls(fitted[:-1], lifts, strength, responses, item_seen, *calibrated(fast), repeat_lift)
 

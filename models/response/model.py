@@ -82,7 +82,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
         )
         posterior = self.evidence.posterior(rows, live)
         log_odds = ITEM(posterior) @ weights_of(self.coefficients, ITEM.names) + self.intercept
-        uncertainty = posterior.shapes**-0.5
+        uncertainty = (1 - posterior.rates).clip(0.1) / np.sqrt(posterior.shapes)  # a chance cannot pass 1
         return ItemRates(items, posterior.rates, log_odds.astype(np.float32), uncertainty.astype(np.float32))
 
     def chances(self, histories: Histories, items: ItemRates, now: float) -> Floats:

@@ -90,6 +90,8 @@ class RegressionParams:
 
     # Some hundreds of clicks outweigh this. Until then the coefficients stay near `features.PRIOR`.
     coefficient_precision: float = 20.0
+    # Where the features only control for what the shelf knew, they are nearly free.
+    control_precision: float = 4.0
     # The position weights start as the power law t ** slope. They may bend at each knot.
     slope: float = -0.5
     slope_precision: float = 2.0

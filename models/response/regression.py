@@ -1,15 +1,18 @@
 """The position-based model, by Fisher scoring: P(click) = examination(position) * sigmoid(log odds)."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy.special import expit, logit
 
 from ..arrays import Floats, Indices, Mask
+from ..forecast.inputs import Names
 from . import positions
 from .features import NAMES, PRIOR, weights_of
 from .params import RegressionParams
+
+_Terms = tuple[Floats, Floats, Floats]  # a column for each term, and their priors' means and precisions
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Examples:
     features: Floats  # (examples, NAMES)
     clicked: Mask
     positions: Indices
+    usual_positions: Floats  # the mean log position of the item in that period
     weights: Floats
     showings: Indices  # which signals they are
     spans: Indices
@@ -40,37 +44,66 @@ class Fit:
         return chances
 
 
-def fit(examples: Examples, params: RegressionParams, names: Collection[str] = NAMES) -> Fit:
-    """Maximise the posterior of the `names`' coefficients, and of the position weights.
+def fit(examples: Examples, examination: Floats, params: RegressionParams, names: Names = NAMES) -> Fit:
+    """Fit the coefficients of these features, under given position weights."""
+    features = examples.features[:, [NAMES.index(name) for name in names]]
+    prior = weights_of(PRIOR, names), np.full(len(names), params.coefficient_precision)
+    nothing = np.zeros((len(features), 0)), np.zeros(0), np.zeros(0)
+    coefficients, intercept, _ = _maximise(examples, (features, *prior), nothing, examination, params)
+    return Fit(dict(zip(names, coefficients.tolist(), strict=True)), intercept, examination)
 
-    Each span has an intercept of its own, so that no feature is credited with a change in the whole shop.
+
+def fit_examination(examples: Examples, params: RegressionParams) -> Floats:
+    """Return the weight of each position.
+
+    The shelf put its best items first, and knew more than the features do. So an item's usual position at
+    the time is a feature here too, and the weights come from the same item in different places.
     """
-    used = [column for column, name in enumerate(NAMES) if name in names]
-    features, clicked, weights = examples.features[:, used], examples.clicked, examples.weights
-    means, spans = weights @ features / weights.sum(), np.unique(examples.spans, return_inverse=True)[1]
-    count, terms = spans.max() + 1, len(used) + spans.max() + 1
-    design = np.hstack(
-        (features - means, np.eye(count)[spans], positions.BASIS[examples.positions]), dtype=np.float32
+    features = np.column_stack((examples.features, examples.usual_positions))
+    precisions = np.append(np.full(len(NAMES), params.control_precision), 1)
+    prior, terms = np.append(weights_of(PRIOR, NAMES), 0), positions.BASIS[examples.positions]
+    *_, slopes = _maximise(
+        examples,
+        (features, prior, precisions),
+        (terms, *positions.prior(params)),
+        np.ones(len(positions.BASIS)),
+        params,
     )
+    return np.exp(positions.BASIS @ slopes)
+
+
+def _maximise(
+    examples: Examples, inside: _Terms, outside: _Terms, examination: Floats, params: RegressionParams
+) -> tuple[Floats, float, Floats]:
+    """Maximise the posterior of P(click) = examination * exp(outside terms) * sigmoid(inside terms).
+
+    Return the inside's coefficients, the intercept, and the outside's. Each span has an intercept of its own,
+    so that no feature is credited with a change in the whole shop, and the last span's is returned.
+    """
+    clicked, weights, seen = (
+        examples.clicked,
+        examples.weights,
+        examination[examples.positions].astype(np.float32),
+    )
+    means, spans = weights @ inside[0] / weights.sum(), np.unique(examples.spans, return_inverse=True)[1]
+    count, split = spans.max() + 1, len(means) + spans.max() + 1
+    design = np.hstack((inside[0] - means, np.eye(count)[spans], outside[0]), dtype=np.float32)
     level = logit(np.clip(weights @ clicked / weights.sum(), 1e-6, 0.9))
-    slopes, slope_precisions = positions.prior(params)
-    centre = np.concatenate((weights_of(PRIOR, NAMES)[used], np.full(count, level), slopes))
-    precisions = np.concatenate(
-        (np.full(len(used), params.coefficient_precision), np.full(count, 0.01), slope_precisions)
-    )
+    centre = np.concatenate((inside[1], np.full(count, level), outside[1]))
+    precisions = np.concatenate((inside[2], np.full(count, 0.01), outside[2]))
 
     def evaluate(point: Floats) -> tuple[float, Floats, Floats]:
         """The loss, the chances once examined, and the chances."""
-        liked = expit(design[:, :terms] @ point[:terms].astype(np.float32))
-        examination = np.exp((positions.BASIS @ point[terms:]).clip(max=10)).astype(np.float32)
-        chances = np.clip(liked * examination[examples.positions], 1e-7, 1 - 1e-4)
+        liked = expit(design[:, :split] @ point[:split].astype(np.float32))
+        factors = np.exp((design[:, split:] @ point[split:].astype(np.float32)).clip(max=10))
+        chances = np.clip(liked * seen * factors, 1e-7, 1 - 1e-4)
         likelihood = (weights * np.log(np.where(clicked, chances, 1 - chances))).sum(dtype=float)
         return float(precisions @ (point - centre) ** 2 / 2 - likelihood), liked, chances
 
     point, (loss, liked, chances) = centre, evaluate(centre)
     for _ in range(params.max_steps):
         slopes = design.copy()  # of the log chance
-        slopes[:, :terms] *= (1 - liked)[:, None]
+        slopes[:, :split] *= (1 - liked)[:, None]
         gradient = (weights * (clicked - chances) / (1 - chances)) @ slopes - precisions * (point - centre)
         slopes *= np.sqrt(weights * chances / (1 - chances))[:, None]
         step, before = np.linalg.solve(slopes.T @ slopes + np.diag(precisions), gradient), loss
@@ -80,8 +113,4 @@ def fit(examples: Examples, params: RegressionParams, names: Collection[str] = N
                 break
         if before - loss < params.tolerance:
             break
-    return Fit(
-        {NAMES[column]: float(value) for column, value in zip(used, point, strict=False)},
-        float(point[terms - 1] - means @ point[: len(used)]),
-        np.exp(positions.BASIS @ point[terms:]),
-    )
+    return point[: len(means)], float(point[split - 1] - means @ point[: len(means)]), point[split:]

@@ -23,6 +23,7 @@ SIGNAL = np.dtype(
         ("role", np.uint8),
         ("position", np.uint8),
         ("clicked", np.bool_),  # of a showing
+        ("excess", np.bool_),
     ],
     align=True,
 )
@@ -68,8 +69,8 @@ class Signals:
 
     @cached_property
     def showings(self) -> Mask:
-        """Marks the showings that count as evidence."""
-        mask: Mask = (self.records["role"] == SHOWING) & (self.records["weight"] > 0)
+        """Marks the showings, less those of a flood."""
+        mask: Mask = (self.records["role"] == SHOWING) & ~self.records["excess"]
         return mask
 
 
@@ -103,7 +104,7 @@ def _read(
                     record = records[size]
                     record["item"], record["time"], record["role"] = entry["item"], entry["time"], role
                     record["position"], record["seen"] = entry["position"], examination[entry["position"]]
-                    record["weight"], record["clicked"] = not flags & EXCESS, role == SHOWING and joined
+                    record["excess"], record["clicked"] = flags & EXCESS > 0, role == SHOWING and joined
                     size += 1
         _weigh(records[start:size], period, repeats)
         ends[user + 1] = size
@@ -121,7 +122,7 @@ def _weigh(records: Records, period: float, params: tuple[float, float, float]) 
         if rank == 0 or record["item"] != records[order[rank - 1]]["item"]:
             pair, repeats, time, showing = pair + 1, 0.0, record["time"], -1
         repeats, time = repeats * np.exp2((time - record["time"]) / (half_life * period)), record["time"]
-        record["pair"], record["weight"] = pair, record["weight"] / (1 + repeats)
+        record["pair"], record["weight"] = pair, (not record["excess"]) / (1 + repeats)
         if record["role"] == SHOWING:
             repeats, showing = repeats + per_showing * record["seen"], order[rank]
         elif record["role"] != PURCHASE:
@@ -129,5 +130,5 @@ def _weigh(records: Records, period: float, params: tuple[float, float, float]) 
         if record["role"] == RESPONSE and showing < 0:  # the history has let its showing go
             record["role"], record["weight"] = ORGANIC, 0
         elif record["role"] == RESPONSE:
-            records[showing]["weight"] *= record["weight"] > 0
+            records[showing]["weight"] *= not record["excess"]
             record["weight"], record["seen"] = records[showing]["weight"], records[showing]["seen"]

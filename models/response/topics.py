@@ -73,7 +73,11 @@ class TopicTrainer:
                 clicks, shares, showings, sums.browsing, sums.shares, self._categories, priors, self._passes
             )
         self._clicked, self._passes = clicked, params.later_passes
-        loadings = np.hstack([each for _, each in self._factors])
+        # What all users share is the item's rate, which has a better prior than these loadings have.
+        usual = [mixtures.sum(axis=0) / mixtures.sum() for mixtures, _ in self._factors]
+        loadings = np.hstack(
+            [each / (each @ mix)[:, None] for (_, each), mix in zip(self._factors, usual, strict=True)]
+        )
         return Topics(loadings, (sums.shares @ loadings).reshape(params.chains, -1))
 
 

@@ -71,32 +71,35 @@ def _train(
     # 1. Take each span's examples with the rates and tastes that stood at its start.
     snapshots, weights = Snapshots(sample, signals, attribution, params, rng), _weights(signals, params, rng)
     edges, times, spans = _edges(signals, sample, params), signals.records["time"], []
+    usual = _usual_positions(signals, snapshots.rows, sample)
     # The current model is compared on what came after it, so the candidate must know as much as it did.
     trained_until = [np.nextafter(sample.clock.moment(previous.time), np.inf)] if previous else []
     for start, end in pairwise(np.union1d(edges, [time for time in trained_until if time > edges[-2]])):
         if len(showings := np.flatnonzero((weights > 0) & (times >= start) & (times < end))):
             snapshot, number = snapshots.before(start), int(np.searchsorted(edges, start, "right"))
-            spans.append(_examples(signals, showings, snapshots.rows, snapshot, weights, number, sample))
+            spans.append(
+                _examples(signals, showings, snapshots.rows, snapshot, weights, usual, number, sample)
+            )
     snapshot = snapshots.before(np.inf)
 
-    # 2. Judge a fit that has not seen the last span: against the same for all users, and the current model.
-    names, quality = NAMES, ResponseQuality()
+    # 2. Personalise only if that holds up on the last span, in a fit that has not seen it.
+    names, quality, last = NAMES, ResponseQuality(), spans[-1]
     if len(spans) > 1:
-        earlier, last = Examples.join(spans[:-1]), spans[-1]
-        held_out, users = (
-            regression.fit(earlier, params.regression).chances(last),
-            signals.owners[last.showings],
+        earlier, users = Examples.join(spans[:-1]), signals.owners[last.showings]
+        personal, impersonal = (
+            regression.fit(earlier, examination, params.regression, each).chances(last)
+            for each in (NAMES, _IMPERSONAL)
         )
-        impersonal = regression.fit(earlier, params.regression, _IMPERSONAL).chances(last)
-        comparison = gate.compare(held_out, impersonal, last.clicked, last.weights, users)
+        comparison = gate.compare(personal, impersonal, last.clicked, last.weights, users)
         quality = ResponseQuality(int(last.clicked.sum()), comparison.gain)
-        if comparison.trails(params):
-            names, held_out = _IMPERSONAL, impersonal
-        if previous and previous.attribution == attribution:
-            gate.reject_if_worse(held_out, previous, last, signals, sample, params)
+        names = _IMPERSONAL if comparison.trails(params) else NAMES
 
-    # 3. Fit to all spans.
-    fit = regression.fit(Examples.join(spans), params.regression, names)
+    # 3. Fit to all spans, and compare with the current model.
+    examples = Examples.join(spans)
+    fitted = regression.fit_examination(examples, params.regression)
+    fit = regression.fit(examples, fitted, params.regression, names)
+    if previous and previous.attribution == attribution:
+        gate.reject_if_worse(fit.chances(last), previous, last, signals, sample, params)
     model = ResponseModel(
         time=float(sample.now),
         period=float(sample.period),
@@ -147,12 +150,23 @@ def _weights(signals: Signals, params: ResponseParams, rng: np.random.Generator)
     return np.asarray(weights * limits[signals.owners], np.float32)
 
 
+def _usual_positions(signals: Signals, rows: Indices, sample: TrainingSample) -> Floats:
+    """For each showing, the mean log position of its item's showings in that period."""
+    records, usual = signals.records.compress(signals.showings), np.zeros(len(rows), np.float32)
+    periods = ((sample.now - records["time"]) // sample.period).astype(np.int64)
+    cells = np.unique(periods * (rows.max() + 1) + rows[signals.showings], return_inverse=True)[1]
+    logs = positions.BASIS[records["position"], 0]
+    usual[signals.showings] = (np.bincount(cells, logs) / np.bincount(cells))[cells]
+    return usual
+
+
 def _examples(
     signals: Signals,
     showings: Indices,
     rows: Indices,
     snapshot: Snapshot,
     weights: Floats,
+    usual_positions: Floats,
     span: int,
     sample: TrainingSample,
 ) -> Examples:
@@ -164,6 +178,7 @@ def _examples(
         features.matrix(ITEM(posterior)[rows]),
         records["clicked"].copy(),
         records["position"].astype(np.int64),
+        usual_positions[showings],
         weights[showings],
         showings,
         np.full(len(showings), span),

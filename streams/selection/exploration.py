@@ -55,7 +55,8 @@ def uncertain_items(
 
 def spread(rates: ItemRates, shelf: ShelfSettings) -> Floats:
     """The standard deviation of the draw on each item's log score."""
-    spreads: Floats = np.hypot(TEMPERATURE * rates.uncertainty, np.float32(MIN_SPREAD)) * (shelf.explore > 0)
+    least = MIN_SPREAD * (1 - rates.rates).clip(0.1)
+    spreads: Floats = np.hypot(TEMPERATURE * rates.uncertainty, least) * (shelf.explore > 0)
     return spreads
 
 
