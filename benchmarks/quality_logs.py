@@ -98,7 +98,7 @@ def _rate_target(figures: dict) -> dict:
         "best_baseline": figures["best_baseline"],
         "target": TARGET_RATE,
         "target_showings": TARGET_SHOWINGS,
-        "met": figures["showings"] >= TARGET_SHOWINGS and figures["combk"] >= TARGET_RATE,
+        "met": figures["showings"] >= TARGET_SHOWINGS and (figures["combk"] or 0) >= TARGET_RATE,
     }
 
 

@@ -39,11 +39,11 @@ def combk(*arguments, fails=False):
 def shop(tmp_path_factory):
     """A folder with a log and a catalogue, the events, and where the last period starts."""
     folder = tmp_path_factory.mktemp("backtest")
-    shop = Shop(ShopSettings(users=300, items=60, categories=3, tastes=4, visits=0.6, new_items=1))
+    shop = Shop(ShopSettings(users=450, items=60, categories=3, tastes=4, visits=0.6, new_items=1))
+    events = browsed(shop, 6, impressions=True)
     catalogue = {
         item: msgspec.structs.replace(entry, name=HOSTILE) for item, entry in shop.catalogue().items()
     }
-    events = browsed(shop, 6, impressions=True)
     write_events([events], folder / "log.jsonl")
     write_catalogue(catalogue, folder / "items.csv")
     return folder, events, events.time.max() - HOUR
