@@ -63,6 +63,7 @@ class Plan:
     periods: int = 12  # served after that
     retrain: int | None = None  # periods between further trainings
     impressions: bool = False  # whether the shop sends them
+    site_impressions: bool = True  # whether it sends those of the rest of the site too, if it sends any
     first_kset: Sequence[str] = ()  # fills the warm-up's windows, so that the shop never sends other events
     site_wide: bool = False  # the engine goes on learning from browsing, and not from its own shelf
     browse: bool = False  # visitors also browse while they are served, and the engine learns from both
@@ -84,6 +85,15 @@ class LoopResult:
     @property
     def expected(self) -> Outcome:
         return sum(self.periods, Outcome())
+
+
+@dataclass(frozen=True)
+class Period:
+    """One period on the shelf."""
+
+    actual: Outcome
+    expected: Outcome
+    events: Events  # what the shop sends
 
 
 def closed_loop(
@@ -114,11 +124,13 @@ def closed_loop(
     return results
 
 
-def _warm_up(engine: Engine, shop: Shop, settings: Settings, plan: Plan, progress: Progress) -> None:
+def warm_up_events(shop: Shop, settings: Settings, plan: Plan, progress: Progress = no_progress) -> Events:
+    """Advance the shop through the warm-up, and return what it sends."""
     rng, periods = np.random.default_rng(settings.model.seed), []
+    items = np.array(plan.first_kset)
 
     def at_random(users: list[str]) -> Windows:
-        return [rng.choice(plan.first_kset, settings.shelf.w, replace=False).tolist() for _ in users]
+        return [rng.choice(items, min(settings.shelf.w, len(items)), replace=False).tolist() for _ in users]
 
     for period in range(plan.warm_up):
         progress("Simulating shoppers", period / plan.warm_up)
@@ -127,12 +139,32 @@ def _warm_up(engine: Engine, shop: Shop, settings: Settings, plan: Plan, progres
             if plan.first_kset
             else shop.browse(impressions=plan.impressions)
         )
+    return _sent(Events.concat(periods), plan)
+
+
+def play_period(shop: Shop, plan: Plan, windows: Callable[[list[str]], Windows]) -> Period:
+    """Advance the shop by a period in which its visitors get these windows."""
+    # The copy shares the shoppers' memory, so that its windows go on tiring them.
+    served = copy.deepcopy(shop, {id(shop.memory): shop.memory}) if plan.site_wide else shop
+    events = served.serve(windows, impressions=plan.impressions, browse=plan.browse)
+    sent = shop.browse(impressions=plan.impressions) if plan.site_wide else events
+    return Period(_count(events[events.source == "shelf"]), served.expected, _sent(sent, plan))
+
+
+def _sent(events: Events, plan: Plan) -> Events:
+    if plan.site_impressions:
+        return events
+    return events[(events.source == "shelf") | (events.type != TYPES.index("impression"))]
+
+
+def _warm_up(engine: Engine, shop: Shop, settings: Settings, plan: Plan, progress: Progress) -> None:
+    events = warm_up_events(shop, settings, plan, progress)
     # The catalogue lists coming items too, as a merchant's does. Their start times keep them off the shelf.
     later = copy.deepcopy(shop)
     for _ in range(plan.periods):
         later.serve(lambda users: [[]] * len(users))
     engine.configure(Setup(settings, later.catalogue()))
-    engine.fold(Events.concat(periods))
+    engine.fold(events)
     progress("Simulating shoppers", 1)
     engine.train(progress)
 
@@ -147,12 +179,10 @@ def _run(
     for period in range(plan.periods):
         if period and plan.retrain and period % plan.retrain == 0 and strategy is not trending:
             engine.train()
-        # The copy shares the shoppers' memory, so that its windows go on tiring them.
-        served = copy.deepcopy(shop, {id(shop.memory): shop.memory}) if plan.site_wide else shop
-        events = served.serve(windows, impressions=plan.impressions, browse=plan.browse)
-        actual += _count(events[events.source == "shelf"])
-        periods.append(served.expected)
-        engine.fold(shop.browse(impressions=plan.impressions) if plan.site_wide else events)
+        played = play_period(shop, plan, windows)
+        actual += played.actual
+        periods.append(played.expected)
+        engine.fold(played.events)
         progress(f"Serving {name}", (period + 1) / plan.periods)
     return LoopResult(actual, periods, engine.live, engine.setup.catalogue)
 

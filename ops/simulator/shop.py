@@ -173,6 +173,11 @@ class Shop:
         """Return the expected outcome of these windows for `visitors()`, without advancing time."""
         return self._expect(self._show(windows))
 
+    def best_sellers(self, count: int) -> list[str]:
+        """The most popular items now, from the first down."""
+        items = list(self.catalogue())
+        return [items[item] for item in np.argsort(-self.world.popularity, kind="stable")[:count]]
+
     def click_chances(self, users: Sequence[str], items: Sequence[str] | None = None) -> Floats:
         """The oracle: return the true chance of a click in the coming period, as users × items.
 

@@ -17,29 +17,52 @@ def command(settings: Settings) -> None:
 
     It needs no broker and no data, and leaves nothing behind.
     """
-    from ...simulator.loop import Plan, closed_loop, comb_k, top_k, trending
+    from ...backtest.results import METHODS
+    from ...simulator.baseline_loop import best_baselines
+    from ...simulator.effects import ShelfEffects
+    from ...simulator.loop import Plan, closed_loop
+    from ...simulator.shop import Shop
     from ..output import show_kset
     from ..progress import progress_bars
 
-    shop, plan = ShopSettings(users=2000, items=600, seed=settings.model.seed), Plan(warm_up=24, periods=4)
-    shelf = settings.shelf
-    strategies = {"combk": comb_k, "top-K of the same scores": top_k, "trending": trending}
+    # docs/simulator.md gives the reason for each number of the shop and the plan.
+    size, shelf = ShopSettings(users=2000, items=600, seed=settings.model.seed), settings.shelf
+    effects = ShelfEffects(
+        position_bias=0.7, single_choice=True, fatigue=0.1, click_satiety=0.3, order_satiety=0.8
+    )
+    shop, settings = Shop(size, effects), settings.updated(**_SMALL)
+    plan = Plan(
+        warm_up=12,
+        first_kset=shop.best_sellers(shelf.k),
+        periods=6,
+        retrain=1,
+        impressions=True,
+        site_impressions=False,
+        browse=True,
+    )
     click.echo(
-        f"A simulated shop: {shop.users:,} shoppers browse {shop.items:,} items for {plan.warm_up} hours.\n"
-        f"combk learns from them, then runs a shelf of {shelf.k} items, of which each sees {shelf.w}.\n"
+        f"A simulated shop: {size.users:,} shoppers browse {size.items:,} items for {plan.warm_up} hours, "
+        "beside a shelf of best sellers.\n"
+        f"Then combk runs the shelf and retrains hourly: {shelf.k} items, of which each sees {shelf.w}.\n"
+        "Shoppers look most at the first places, click one item at most, and tire of what they have seen.\n"
     )
     with progress_bars() as progress:
-        results = closed_loop(shop, settings.updated(**_SMALL), plan, strategies, progress)
-    ours = results["combk"]
+        (ours,) = closed_loop(shop, settings, plan, progress=progress).values()
+        baselines = best_baselines(shop, settings, plan, progress)
     assert ours.kset
     show_kset(ours.kset, ours.catalogue, _SHOWN)
+    ranked = sorted(baselines, key=lambda name: -baselines[name].actual.clicks)
+
+    def lift(name: str) -> str:
+        clicks = baselines[name].actual.clicks
+        return f"{ours.actual.clicks / clicks - 1:+.1%}" if clicks else "–"
+
     click.echo(f"\nSimulated results of {plan.periods} hours, with the same shoppers for each shelf:")
-    click.echo(f"  {'Shelf':26}{'Clicks':>8}{'Orders':>8}  combk's lift in clicks")
-    for name, each in results.items():
-        lift = (
-            f"  {ours.actual.clicks / each.actual.clicks - 1:+.1%}"
-            if each is not ours and each.actual.clicks
-            else ""
-        )
-        click.echo(f"  {name:26}{each.actual.clicks:8,.0f}{each.actual.orders:8,.0f}{lift}")
+    click.echo(f"  {'Shelf':28}{'Clicks':>8}{'Orders':>8}  combk's lift in clicks")
+    click.echo(f"  {'combk':28}{ours.actual.clicks:8,.0f}{ours.actual.orders:8,.0f}")
+    for name in ranked:
+        actual = baselines[name].actual
+        click.echo(f"  {METHODS[name][0]:28}{actual.clicks:8,.0f}{actual.orders:8,.0f}  {lift(name)}")
+    click.echo(f"\nLift over the strongest baseline: {lift(ranked[0])} ({METHODS[ranked[0]][0]}).")
+    click.echo("Each baseline learnt from its own shelf too, and was tuned with hindsight.")
     click.echo("\nTo measure it on your own clicks: combk backtest LOG --period 24h --report report.html")
