@@ -14,7 +14,7 @@ ON_LOGS = {
     "command-line": quality_logs.command_line,
     "auc": quality_logs.auc,
 }
-SIMULATED = {"loop": quality_shop.loop, "exploration": quality_shop.exploration, "drift": quality_shop.drift}
+SIMULATED = {"exploration": quality_shop.exploration, "drift": quality_shop.drift}
 
 
 def main() -> None:
