@@ -132,12 +132,17 @@ NAMES = USER.names + ITEM.names + PAIR.names + OWN.names
 PRIOR = {
     "user.lift": 0.7,
     "item.rate": 1.0,
-    "pair.taste": 0.7,
-    "pair.neighbours": 0.4,
+    "item.repeat_lift": 0.2,
+    "pair.taste": 0.6,
+    "pair.latest_taste": 0.1,
+    "pair.neighbours": 0.5,
     "pair.category_lift": 0.4,
     "own.lift": 0.6,
     "own.site_clicks": 0.5,
     "own.clicked": 0.3,
+    "own.click_rate": 0.2,
+    "own.clicked_appeal": -0.2,
+    "own.clicked_user_clicks": -0.25,
 }
 
 

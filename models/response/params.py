@@ -79,7 +79,7 @@ class TasteParams:
     # The most clicked items have neighbours. A model holds a square matrix of this size.
     max_neighbours: int = 2048
     # Pseudo-clicks that shrink a link toward none.
-    link_prior: float = 6.0
+    link_prior: float = 4.0
     # A user with this many clicked items has 1 / sqrt(2) of a vote on each link.
     damping_clicks: float = 5.0
 
@@ -89,7 +89,7 @@ class RegressionParams:
     """The Gaussian priors of the regression, as precisions."""
 
     # Some hundreds of clicks outweigh this. Until then the coefficients stay near `features.PRIOR`.
-    coefficient_precision: float = 20.0
+    coefficient_precision: float = 30.0
     # Where the features only control for what the shelf knew, they are nearly free.
     control_precision: float = 4.0
     # The position weights start as the power law t ** slope. They may bend at each knot.

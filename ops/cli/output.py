@@ -16,12 +16,16 @@ def named(item: str, catalogue: Catalogue) -> str:
 def headline(kset: KSet) -> str:
     source = "trending fallback, no model yet" if kset.fallback else f"model {kset.model_version}"
     size = f"only {len(kset.items)} of {kset.k}" if kset.short else kset.k
-    return (
+    text = (
         f"K-set {kset.version}: {size} items, W={kset.w}, {source}, "
         f"{kset.events:,} events to {kset.event_time}\n"
         f"Expected {kset.objective} per period: {kset.value:,.1f}, "
         f"proven within {kset.gap:.3%} of the best"
     )
+    if len(kset.position_weights) > 1:
+        last = kset.position_weights[-1]
+        text += f"\nLearnt from showings: place {kset.w} is seen {last:.0%} as much as place 1"
+    return text
 
 
 def show_kset(kset: KSet, catalogue: Catalogue, limit: int | None = None) -> None:

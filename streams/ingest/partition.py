@@ -169,7 +169,6 @@ class Partition:
         counted = np.bincount(events.type[~folded.repeated & ~served], minlength=FORGET).tolist()
         self.count({f"events/{name}": count for name, count in zip(TYPES, counted, strict=False)})
         self.count({"rejected/late": len(rejects), "rejected/repeated": int(folded.repeated.sum())})
-        self.count({"from_shelf": events.source[~folded.repeated].tolist().count("shelf")})
         changes, before = folded.changes, Users(hashes, lambda: old)
         self.count(
             shadow_counts(

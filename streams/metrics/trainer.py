@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from ...models.model import Quality
+from ..state.models import Models
 
 _TRAIN_BUCKETS = (1, 2.5, 5, 10, 20, 40, 80, 160, 320)
 
@@ -22,11 +22,21 @@ class TrainerMetrics:
         self._calibration = Gauge(
             "combk_model_calibration_ratio", "Held-out clicks forecast over clicks seen."
         )
-        self.live(0, 0, Quality())
+        self._trust = Gauge(
+            "combk_response_weight_ratio", "The response model's weight against the forecast."
+        )
+        self._gain = Gauge(
+            "combk_response_personal_gain", "Held-out log-likelihood per click from personalising."
+        )
+        for head in ("user", "group"):
+            self._auc.labels(head)
 
-    def live(self, version: int, published: float, quality: Quality) -> None:
-        self._version.set(version)
+    def live(self, models: Models, published: float) -> None:
+        quality, response = models.click_model.quality, models.response_model
+        self._version.set(models.version)
         self._time.set(published)
         self._auc.labels("user").set(quality.auc_user or 0)
         self._auc.labels("group").set(quality.auc_group or 0)
         self._calibration.set(quality.calibration or 0)
+        self._trust.set(models.trust)
+        self._gain.set((response and response.quality.personal_gain) or 0)

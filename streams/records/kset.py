@@ -25,6 +25,10 @@ class KSet(msgspec.Struct, frozen=True, kw_only=True):
     groups: Annotated[list[Group], Meta(description="In the order of `group` on the assignments topic.")]
     default_window: Annotated[list[int], Meta(description="Indices into `items`, for an unknown user.")]
     exploring: Annotated[list[int], Meta(description="Indices of the items being explored.")] = []
+    position_weights: Annotated[
+        list[float],
+        Meta(description="How much each place of a window is seen. Empty until showings teach it."),
+    ] = []
     objective: Annotated[str, Meta(description="What `value` measures.")]
     value: Annotated[float, Meta(description="What the windows are expected to deliver in one period.")]
     upper_bound: Annotated[float, Meta(description="No K-set of the candidates has a higher value.")]

@@ -20,10 +20,10 @@ from .candidates import EligibleItems
 # From this weight of the response model on, its uncertainty decides what is explored.
 LEADING_TRUST = 0.5
 # An item is a candidate, or gets a place in the K-set, as if its rate were so many standard deviations up.
-OPTIMISM = 1.0
+OPTIMISM = 2.0
 # Windows draw at this share of a rate's uncertainty. Thompson's full share suits a shelf that learns from
 # each showing before the next, and whose items last for ever.
-TEMPERATURE = 0.6
+TEMPERATURE = 0.4
 # Even certain items swap places when their scores are this close, so that position weights can be learnt.
 MIN_SPREAD = 0.1
 

@@ -87,6 +87,7 @@ def build_snapshot(
         groups=groups,
         default_window=default_window,
         exploring=exploring,
+        position_weights=[] if scored.positions is None else scored.positions.round(4).tolist(),
         objective=problem.objective,
         value=value,
         upper_bound=bound,

@@ -68,7 +68,7 @@ class TrainerService:
         live = view.broadcast.models
         if live and not (self._live and self._live.version == live.version):
             self._live, self._last = live, TrainingInputs.of(live, self._settings.model)
-            self._metrics.live(live.version, view.trained_at, live.click_model.quality)
+            self._metrics.live(live, view.trained_at)
 
     async def _step(self) -> None:
         if not (self._views.complete() and await self._election.as_leader(self._publish)):
@@ -117,6 +117,6 @@ class TrainerService:
             await publish({MODELS: chunks.split(store.MODELS, models.version, pack(models))})
             self._live = models
             self._metrics.outcomes.labels("published").inc()
-            self._metrics.live(models.version, time.time(), models.click_model.quality)
+            self._metrics.live(models, time.time())
             log.info("Published model %d, from %s events", models.version, f"{models.events:,}")
         self._unpublished = None

@@ -29,5 +29,5 @@ class Embedded:
 
     def position_weights(self) -> np.ndarray | None:
         """As combk has learnt them, or None if it has no model of them."""
-        model = getattr(self._engine.broadcast.models, "response_model", None)
-        return None if model is None else np.asarray(model.position_weights(self._shelf.w))
+        kset = self._engine.live
+        return np.array(kset.position_weights) if kset and kset.position_weights else None

@@ -1,12 +1,18 @@
 """A shop that sends only shelf events does not lock its first K-set in."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
+from combk.models.hashing import keys_of
 from combk.ops.simulator.loop import Plan, closed_loop, comb_k, comb_k_with
 from combk.ops.simulator.settings import ShopSettings
 from combk.streams.selection.exploration import shelf_share
+from combk.streams.serving.broadcast import Broadcast
+from combk.streams.serving.windows import with_slots
 from combk.streams.settings import Settings
-from combk.streams.state.aggregates import Aggregates
+from tests.support.shops import HOUR, folded, state, traffic
 from tests.support.simulated import least_popular
 
 SHOP = ShopSettings(users=1500, items=120, tastes=6, visits=1.0, new_items=0)
@@ -27,9 +33,35 @@ def test_exploring_escapes_a_poor_first_kset(impressions):
     assert default.expected.clicks > 1.05 * never.expected.clicks
 
 
-@pytest.mark.parametrize(
-    ("from_shelf", "share"), [(0, 0), (1000, 1), (950, 0.5)], ids=["site-wide", "shelf", "half the clicks"]
-)
-def test_impressions_on_the_shelf_do_not_drown_the_sites_clicks(from_shelf, share):
-    counters = {"events/impression": 900, "events/click": 100, "from_shelf": from_shelf}
-    assert shelf_share(Aggregates(counters=counters)) == share
+def share_after(path, *batches):
+    return shelf_share(state(folded(path, SETTINGS, batches, Broadcast())).aggregates)
+
+
+def test_the_shelfs_share_is_of_the_recent_clicks(tmp_path):
+    site, backfill = traffic(400, users=10**6, seed=1), traffic(20_000, users=10**6, hours=60, seed=2)
+    backfill = replace(backfill, time=backfill.time - 100 * HOUR)
+    shelf = replace(traffic(400, users=10**6), source=np.full(400, "shelf", object))
+    impressions = traffic(5000, users=10**6, seed=3, types=("impression",))
+    assert share_after(tmp_path / "site", site, impressions) == 0
+    assert share_after(tmp_path / "shelf", shelf) == pytest.approx(1)
+    assert share_after(
+        tmp_path / "impressions", shelf, replace(impressions, user=impressions.user + "x")
+    ) == pytest.approx(1)
+    assert share_after(tmp_path / "half", shelf, replace(site, user=site.user + "x")) == pytest.approx(
+        0.5, abs=0.1
+    )
+    later = [replace(shelf, time=shelf.time + 3 * HOUR * step) for step in range(16)]
+    assert share_after(tmp_path / "backfill", backfill, *later) > 0.95
+
+
+def test_exploration_slots_stay_put_from_one_kset_to_the_next():
+    users, items = keys_of([f"u{n}" for n in range(2000)]), keys_of([f"i{n}" for n in range(50)])
+
+    def windows(exploring, time):
+        return with_slots(np.tile(np.arange(10), (len(users), 1)), users, items, exploring, time)
+
+    before = windows([45, 46, 47, 48, 49], 7.0)
+    assert np.bincount(before[:, -1])[45:] == pytest.approx([400] * 5, rel=0.15)
+    assert (windows([49, 48, 47, 46, 45], 7.01) != before).any(axis=1).mean() < 0.02
+    assert (windows([44, 46, 47, 48, 49], 7.0) != before).any(axis=1).mean() < 0.4
+    assert (windows([45, 46, 47, 48, 49], 8.0) != before).any(axis=1).mean() > 0.7

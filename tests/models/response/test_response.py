@@ -1,0 +1,201 @@
+"""The response model finds what was planted in a shelf's showings."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+
+from combk.models.codec import pack, unpack
+from combk.models.data import join
+from combk.models.data.clock import TrafficClock
+from combk.models.data.counters import item_sums, showing_sums
+from combk.models.data.history import Histories
+from combk.models.data.sample import TrainingSample
+from combk.models.data.saturation import saturate
+from combk.models.hashing import keys_of
+from combk.models.response.gate import ResponseRejectedError
+from combk.models.response.model import ResponseModel
+from combk.models.response.params import DEFAULT_PARAMS, TasteParams
+from combk.models.response.queries import Queries
+from combk.models.response.signals import Attribution
+from combk.models.response.train import train_response_model
+from combk.streams.ingest.entries import entries_of
+from combk.streams.records.events import Events
+from tests.support.shelves import ITEMS, POSITIONS, RATES, USERS, W, in_order, shelf_log
+from tests.support.shops import HOUR, START, events
+
+KEYS = keys_of([f"i{item}" for item in range(ITEMS)])
+
+
+def sample_of(log):
+    """User `u{n}` is row n."""
+    users = np.array([int(user[1:]) for user in log.user])
+    entries, sources = entries_of(log, keys_of(log.item))
+    histories, _ = join.extend(Histories.empty(users.max() + 1), users[sources], entries, HOUR)
+    saturate(histories, np.zeros(len(histories), np.int64), HOUR)
+    keys = np.arange(len(histories), dtype=np.uint64)
+    return TrainingSample(users=keys, histories=histories, share=1.0, now=log.time.max(), period=HOUR)
+
+
+def rates_of(model, sample):
+    counts = (count(sample.histories.entries, sample.now, HOUR) for count in (item_sums, showing_sums))
+    return model.item_rates(KEYS, *counts, TrafficClock(sample.now))
+
+
+def trained(log):
+    """The model, and every user's chance on every item."""
+    sample = sample_of(log)
+    model = train_response_model(sample, None, 0)
+    return model, model.chances(sample.histories, rates_of(model, sample), sample.now)
+
+
+def last_period(log, kind):
+    """Users × items: who had an event of this type on what, in the last period."""
+    marked, rows = np.zeros((USERS, ITEMS), bool), log[(log.type == kind) & (log.time > START + 7 * HOUR)]
+    marked[[int(user[1:]) for user in rows.user], [int(item[1:]) for item in rows.item]] = True
+    return marked
+
+
+@pytest.fixture(scope="module")
+def plain():
+    log = shelf_log()
+    return log, *trained(log)
+
+
+def test_it_finds_the_rates_and_invents_no_tastes(plain):
+    _, model, chances = plain
+    assert chances.mean(axis=0) == pytest.approx(RATES, rel=0.25, abs=0.02)
+    assert RATES[(-chances).argsort(axis=1)[:, :W]].mean() > 0.96 * RATES[:W].mean()
+    assert model.trust == 1
+
+
+def test_position_weights_are_not_credited_with_the_better_items_placed_first():
+    def nearly_best_first(rng, users, seen):
+        return (-RATES * rng.lognormal(0, 0.5, (len(users), ITEMS))).argsort(axis=1)[:, :W]
+
+    log = shelf_log(windows=nearly_best_first, users=3000)
+    assert trained(log)[0].position_weights(W) == pytest.approx(POSITIONS, rel=0.1)
+
+
+def test_it_finds_tastes_for_items_that_a_user_has_not_seen():
+    liked = np.arange(USERS)[:, None] % 2 == np.arange(ITEMS) % 2
+    log = shelf_log(lambda users, items, *_: np.where(liked[users, items], 0.6, 0.03))
+    (model, chances), unseen = trained(log), np.ones((USERS, ITEMS), bool)
+    unseen[[int(user[1:]) for user in log.user], [int(item[1:]) for item in log.item]] = False
+    assert chances[unseen & liked].mean() > 4 * chances[unseen & ~liked].mean()
+    assert model.quality.personal_gain > 0.2
+
+
+def test_it_learns_fatigue_and_satiety_only_where_they_are(plain):
+    def against_rested(log, chances, marked):
+        lifts = chances / chances.mean(axis=0)
+        return lifts[marked].mean() / lifts[~last_period(log, 0)].mean()
+
+    tiring = shelf_log(lambda users, items, seen, clicked: 0.4 * 0.2**seen * 0.05**clicked)
+    for log, chances, low, high in ((tiring, trained(tiring)[1], 0, 0.6), (plain[0], plain[2], 0.8, 1.25)):
+        clicked = last_period(log, 1)
+        assert low < against_rested(log, chances, last_period(log, 0) & ~clicked) < high
+        assert low < against_rested(log, chances, clicked) < high
+
+
+def test_site_wide_clicks_rank_items_that_were_never_shown():
+    rng = np.random.default_rng(1)
+    browsed = rng.choice(ITEMS, 6000, p=RATES / RATES.sum())
+    site = events(*((f"u{n % USERS}", f"i{item}", 4.7 * n) for n, item in enumerate(browsed)))
+    odd_only = shelf_log(
+        windows=lambda rng, users, seen: 2 * rng.random((len(users), 15)).argsort(1)[:, :W] + 1
+    )
+    model, chances = trained(in_order(site, odd_only))
+    assert model.attribution == Attribution(shelf_only=True, trusts_unmarked=False)
+    assert np.corrcoef(chances.mean(axis=0)[::2], RATES[::2])[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("impressions", "clicks", "attribution"),
+    [("served", None, (True, True)), (None, None, (False, False)), ("search", "search", (False, False))],
+)
+def test_it_learns_the_same_from_served_windows_and_from_showings_elsewhere(
+    plain, impressions, clicks, attribution
+):
+    log = replace(plain[0], source=np.where(plain[0].type == 0, np.array(impressions, object), clicks))
+    model, chances = trained(log)
+    assert model.attribution == Attribution(*attribution)
+    assert chances == pytest.approx(plain[2], rel=1e-3)
+
+
+def test_counts_beyond_the_sample_correct_the_rates(plain):
+    log, model, _ = plain
+    later = shelf_log(
+        lambda users, items, *_: np.where(items == 29, 0.6, RATES[items]), periods=[8], users=3000
+    )
+    before, after = rates_of(model, sample_of(log)), rates_of(model, sample_of(in_order(log, later)))
+    assert after.log_odds.argmax() == 29
+    assert after.rates[:29] == pytest.approx(RATES[:29], rel=0.3, abs=0.02)
+    assert (after.uncertainty < before.uncertainty).all()
+
+
+def test_an_example_has_the_features_that_serving_would_have_had(plain):
+    log, model, _ = plain
+    sample = sample_of(log)
+    signals, rates = model.signals(sample.histories), rates_of(model, sample)
+    showings = np.flatnonzero(signals.showings & (signals.owners < 8))
+    columns = (signals.records["item"][showings, None] == KEYS).argmax(axis=1)
+    examples = model.chances_of(signals, Queries.before(signals, showings, columns), rates)
+    fresh = msgspec.structs.replace(model, min_age=0.0)
+    for showing, column, chance in zip(showings[::7], columns[::7], examples[::7], strict=True):
+        time, history = signals.records["time"][showing], sample.histories.take(signals.owners[[showing]])
+        assert fresh.chances(history.until(time - 1e-3), rates, time)[0, column] == pytest.approx(
+            chance, rel=1e-4
+        )
+
+
+def test_a_stored_model_scores_alike_whoever_else_is_asked_for(plain):
+    log, model, chances = plain
+    sample, stored = sample_of(log), unpack(pack(model), ResponseModel)
+    alone = stored.chances(sample.histories.take(np.array([17])), rates_of(stored, sample), sample.now)
+    assert np.array_equal(alone[0], chances[17])
+    assert pack(train_response_model(sample, None, 0)) == pack(model)
+
+
+def test_the_gate_keeps_a_model_that_explains_new_showings_better():
+    log = shelf_log(lambda users, items, *_: np.where((users + items) % 2, 0.6, 0.03))
+    current, sample = (
+        train_response_model(sample_of(log[log.time < START + 7 * HOUR]), None, 0),
+        sample_of(log),
+    )
+    assert train_response_model(sample, current, 0).time == sample.now
+    blind = replace(DEFAULT_PARAMS, tastes=TasteParams(topics=1, max_neighbours=1))
+    with pytest.raises(ResponseRejectedError, match="worse than the current one"):
+        train_response_model(sample, current, 0, blind)
+
+
+def test_its_weight_follows_the_evidence(plain):
+    site = events(*((f"u{n % USERS}", f"site{n % 97}", 4.7 * n) for n in range(6000)))
+    models = [
+        train_response_model(sample_of(in_order(site, shelf_log(users=users))), None, 0)
+        for users in (1, 40, 300)
+    ]
+    assert models[0] is None
+    assert 0.1 < models[1].trust < 0.7
+    assert models[2].trust == 1
+    stopped = replace(site, time=site.time + 200 * HOUR)
+    assert train_response_model(sample_of(in_order(plain[0], stopped)), plain[1], 0) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda log: replace(log, time=np.floor(log.time / HOUR) * HOUR),
+        lambda log: replace(log, time=np.full(len(log), START)),
+        lambda log: replace(log, position=np.full(len(log), np.nan)),
+        lambda log: replace(log, position=log.position * 1000),
+        lambda log: Events.concat(
+            [log[log.type == 0], replace(log[log.type == 0], type=log.type[log.type == 0] + 1)]
+        ),
+    ],
+    ids=["a time for each period", "one time", "no positions", "far positions", "all clicked"],
+)
+def test_odd_logs_give_finite_chances(change):
+    _, chances = trained(change(shelf_log(users=100)))
+    assert ((chances > 0) & (chances <= 1)).all()
