@@ -35,7 +35,10 @@ def click_sums(
     `rates` and `categories` are of each signal's item, and `queried` is the category of each column.
     """
     half_life = FEATURE_PARAMS.recent_half_life * period
-    overall, by_category = _sum(signals.records, rates, categories, queries, queried, half_life, min_age)
+    count = int(max(categories.max(initial=0), queried.max(initial=0))) + 1
+    overall, by_category = _sum(
+        signals.records, rates, categories, queries, queried, count, half_life, min_age
+    )
     return ClickSums(*overall), ClickSums(*by_category)
 
 
@@ -46,12 +49,12 @@ def _sum(
     categories: Indices,
     queries: Queries,
     queried: Indices,
+    count: int,
     half_life: float,
     min_age: float,
 ) -> tuple[Floats, Floats]:
     overall = np.empty((_SUMS, len(queries.users)), np.float32)
     by_category = np.empty((_SUMS, len(queries.columns)), np.float32)
-    count = max(categories.max() if len(categories) else 0, queried.max() if len(queried) else 0) + 1
     # A row for each category, and the last for all. Each row's recent sums stand at its own time.
     sums, times, latest = np.empty((count + 1, _SUMS), np.float32), np.empty(count + 1), np.zeros(count + 1)
     for moment in range(len(queries.users)):

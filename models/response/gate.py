@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from ..arrays import Floats, Indices, Mask
+from ..arrays import Floats, Indices
 from ..data.clock import TrafficClock
 from ..data.counters import item_sums, showing_sums
 from ..data.sample import TrainingSample
 from .model import ResponseModel
 from .params import ResponseParams
 from .queries import Queries
-from .regression import Examples
+from .regression import Examples, Fit, Prediction
 from .signals import Signals
 
 
@@ -33,49 +33,55 @@ class Comparison:
         return (self.gain or 0) < -max(params.standard_errors * self.standard_error, params.margin)
 
 
-def compare(ours: Floats, theirs: Floats, clicked: Mask, weights: Floats, users: Indices) -> Comparison:
-    """Compare two predictions of the same showings, paired by user.
+def compare(ours: Prediction, theirs: Prediction, examples: Examples, owners: Indices) -> Comparison:
+    """Compare two predictions of the same showings, paired by user. `owners` are those of all signals.
 
     Each is scaled to the observed total, since the overall level has no bearing on a window.
     """
+    clicked, weights = examples.clicked, examples.weights
     if not (clicks := weights @ clicked):
         return Comparison()
+    firsts, windows = np.unique(examples.windows, return_inverse=True)
+    unclicked = np.bincount(windows, clicked) == 0
 
-    def likelihoods(chances: Floats) -> Floats:
-        chances = np.clip(chances * clicks / (weights @ chances), 1e-7, 1 - 1e-4)
-        logs: Floats = weights * np.log(np.where(clicked, chances, 1 - chances))
-        return logs
+    def likelihoods(prediction: Prediction) -> Floats:
+        chances, attention = prediction.chances, prediction.attention
+        chances = np.clip(chances * clicks / (attention * weights @ chances), 1e-7, 0.99)
+        logs = np.log(attention) + np.bincount(
+            windows, weights * np.log(np.where(clicked, chances, 1 - chances))
+        )
+        return np.where(unclicked, np.logaddexp(logs, np.log1p(-attention)), logs)
 
-    gains = np.bincount(np.unique(users, return_inverse=True)[1], likelihoods(ours) - likelihoods(theirs))
+    gains = np.bincount(
+        np.unique(owners[firsts], return_inverse=True)[1], likelihoods(ours) - likelihoods(theirs)
+    )
     error = gains.std(ddof=1) * np.sqrt(len(gains)) if len(gains) > 1 else np.inf
     return Comparison(float(gains.sum() / clicks), float(error / clicks))
 
 
 def reject_if_worse(
-    candidate: Floats,
+    candidate: Fit,
     current: ResponseModel,
     examples: Examples,
     signals: Signals,
     sample: TrainingSample,
     params: ResponseParams,
 ) -> None:
-    """Raise if the `candidate`'s chances of the examples trail `current`'s, on those after its training."""
+    """Raise if `candidate` trails `current` on those of the examples that came after its training."""
     trained_until = sample.clock.moment(current.time)
-    unseen = signals.records["time"][examples.showings] > trained_until
-    if not unseen.any() or sample.now - trained_until > params.max_model_age * sample.period:
+    examples = examples.where(signals.records["time"][examples.showings] > trained_until)
+    if not len(examples.showings) or sample.now - trained_until > params.max_model_age * sample.period:
         return
-    showings, entries = examples.showings[unseen], sample.histories.until(trained_until).entries
-    items, columns = np.unique(signals.records["item"][showings], return_inverse=True)
+    items, columns = np.unique(signals.records["item"][examples.showings], return_inverse=True)
     # The candidate's rates stood still through the span, so the current model's do too.
+    entries = sample.histories.until(trained_until).entries
     by_item, shown = (count(entries, trained_until, sample.period) for count in (item_sums, showing_sums))
     still = msgspec.structs.replace(current, share=1.0, sampled=shown)
     rates = still.item_rates(items, by_item, shown, TrafficClock(trained_until))
-    chances = current.chances_of(
-        current.signals(sample.histories), Queries.before(signals, showings, columns), rates
-    )
-    chances = chances * current.examination[examples.positions[unseen]]
-    outcomes = examples.clicked[unseen], examples.weights[unseen], signals.owners[showings]
-    if (comparison := compare(candidate[unseen], chances, *outcomes)).trails(params):
+    queries, seen = Queries.before(signals, examples.showings, columns), current.examination
+    chances = current.examined_chances(current.signals(sample.histories), queries, rates)
+    theirs = Prediction(chances * seen.places[examples.positions], seen.attention)
+    if (comparison := compare(candidate.predict(examples), theirs, examples, signals.owners)).trails(params):
         raise ResponseRejectedError(
             f"it is worse than the current one on recent showings, by {-(comparison.gain or 0):.3f}"
             " in log-likelihood per click"

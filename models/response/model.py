@@ -10,9 +10,10 @@ from ..arrays import Floats, Indices, Keys
 from ..data.clock import TrafficClock
 from ..data.decayed import DecayedSums
 from ..data.history import Histories
-from . import counts, positions
+from . import counts
 from .features import ITEM, Features, Tastes, weights_of
 from .items import ItemEvidence
+from .positions import Examination
 from .queries import Queries
 from .signals import Attribution, Signals
 from .visits import Visits
@@ -47,8 +48,8 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     quality: ResponseQuality = ResponseQuality()
 
     attribution: Attribution
-    examination: Floats  # the fitted weight of each position; position 0 is an unknown one
-    feature_examination: Floats  # the estimate from before the fit, with which the features were made
+    examination: Examination
+    feature_examination: Examination  # the estimate from before the fit, with which the features were made
     min_age: float  # seconds that pass, as a rule, from one of a user's windows to the next
     coefficients: dict[str, float]
     intercept: float
@@ -61,7 +62,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
 
     def position_weights(self, w: int) -> Floats:
         """How much each of a window's W places is seen. The first is 1."""
-        return positions.window_weights(self.examination, w)
+        return self.examination.window_weights(w)
 
     def item_rates(
         self, items: Keys, by_item: DecayedSums, showings: DecayedSums, clock: TrafficClock
@@ -93,14 +94,15 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
             block = histories.take(np.arange(start, min(start + step, len(histories))))
             signals = self.signals(block)
             queries = Queries.grid(signals, len(items.items), now)
-            scored = self.chances_of(signals, queries, items, self.min_age)
+            scored = self.examined_chances(signals, queries, items, self.min_age)
             chances[start : start + step] = scored.reshape(len(block), len(items.items))
+        chances *= self.examination.attention
         return chances
 
     def signals(self, histories: Histories) -> Signals:
         return Signals.of(histories, self.attribution, self.feature_examination, self.period)
 
-    def chances_of(
+    def examined_chances(
         self, signals: Signals, queries: Queries, items: ItemRates, min_age: float = 0.0
     ) -> Floats:
         features = Features.of(signals, queries, self.tastes, items.items, items.rates, self.period, min_age)

@@ -29,20 +29,28 @@ class OwnSums:
     def of(cls, signals: Signals, queries: Queries, items: Keys, period: float, min_age: float) -> "OwnSums":
         """No pair's latest signal counts as younger than `min_age` seconds."""
         half_lives = np.array(FEATURE_PARAMS.half_lives) * period
-        pairs, totals, faded = _sum(signals.records, signals.offsets, queries, items, half_lives, min_age)
+        lengths = np.diff(signals.offsets)[queries.users]
+        longest = int(lengths.max(initial=0))
+        pairs, totals, faded = _sum(
+            signals.records, signals.offsets, queries, items, half_lives, min_age, longest
+        )
         lasting = totals[:, SHOWING], totals[:, RESPONSE], totals[:, ORGANIC]
         return cls(pairs, *lasting, faded[:, _IGNORED], faded[:, _CLICKS], faded[:, _ORDERS])
 
 
 @kernel
 def _sum(
-    records: Records, offsets: Indices, queries: Queries, items: Keys, half_lives: Floats, min_age: float
+    records: Records,
+    offsets: Indices,
+    queries: Queries,
+    items: Keys,
+    half_lives: Floats,
+    min_age: float,
+    longest: int,
 ) -> tuple[Indices, Floats, Floats]:
-    lengths = offsets[queries.users + 1] - offsets[queries.users]
-    most, size = np.minimum(lengths, np.diff(queries.offsets)).sum(), 0
+    most, size, count = len(queries.columns), 0, 0
     found, found_totals = np.empty(most, np.int64), np.empty((most, 4), np.float32)
     found_faded = np.empty((most, 3, len(half_lives)), np.float32)
-    longest, count = lengths.max() if len(lengths) else 0, 0
     keys, times = np.empty(longest, np.uint64), np.empty(longest)
     totals, faded = np.empty((longest, 4), np.float32), np.empty((longest, 3, len(half_lives)), np.float32)
     for moment, user in enumerate(queries.users):
@@ -71,8 +79,10 @@ def _sum(
         known = keys[:count]
         for query in range(queries.offsets[moment], queries.offsets[moment + 1]):
             pair = row_of(known, items[queries.columns[query]])
-            if pair < count and times[pair] > -np.inf and size < most:
-                found[size], found_totals[size] = query, totals[pair]
+            if pair < count and times[pair] > -np.inf:
+                found[size] = query
+                for role in range(4):
+                    found_totals[size, role] = totals[pair, role]
                 for life in range(len(half_lives)):
                     fade = fading(max(queries.times[moment] - times[pair], min_age), half_lives[life])
                     for kind in range(3):

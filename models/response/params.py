@@ -96,8 +96,12 @@ class RegressionParams:
     slope: float = -0.5
     slope_precision: float = 2.0
     bend_precision: float = 25.0
+    # A window that was served may never have been looked at. The share that were starts here, at the weight of
+    # so many windows. Only windows that hold several clicks, or none where several were due, can tell it.
+    attention: float = 0.95
+    attention_windows: float = 20
 
-    max_steps: int = 15
+    max_steps: int = 20
     tolerance: float = 0.3  # a step that gains less log-likelihood than this is the last
 
 

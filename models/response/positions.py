@@ -1,8 +1,9 @@
-"""Position weights: the chance that a place in a list is examined, against the first place's.
+"""Examination: the chance that a window is looked at, and that each of its places is then seen.
 
-Their logarithm is piecewise linear in that of the position: a power law, which the data may bend.
+The places' log weights are piecewise linear in the log position: a power law, which the data may bend.
 """
 
+import msgspec
 import numpy as np
 
 from ..arrays import Floats
@@ -24,6 +25,15 @@ def prior(params: RegressionParams) -> tuple[Floats, Floats]:
     return means, np.array([params.slope_precision, *[params.bend_precision] * len(_KNOTS), 1])
 
 
-def window_weights(examination: Floats, w: int) -> Floats:
-    """Return the weights of a window's W places. They never rise, since a window comes best first."""
-    return np.minimum.accumulate(examination[np.arange(1, w + 1).clip(max=MAX_POSITION)])
+class Examination(msgspec.Struct, frozen=True):
+    places: Floats  # by position, against the first. Position 0 is an unknown one
+    attention: float  # the share of windows that are looked at
+    unclicked_attention: float  # the same among those with no click
+
+    @classmethod
+    def at_first(cls, params: RegressionParams) -> "Examination":
+        return cls(np.exp(BASIS @ prior(params)[0]), params.attention, params.attention)
+
+    def window_weights(self, w: int) -> Floats:
+        """Return the weights of a window's W places. They never rise, since a window comes best first."""
+        return np.minimum.accumulate(self.places[np.arange(1, w + 1).clip(max=MAX_POSITION)])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
+from msgspec import structs
 from scipy.special import expit, logit
 
 from ..arrays import Floats, Indices, Mask
@@ -11,6 +12,7 @@ from ..forecast.inputs import Names
 from . import positions
 from .features import NAMES, PRIOR, weights_of
 from .params import RegressionParams
+from .positions import Examination
 
 _Terms = tuple[Floats, Floats, Floats]  # a column for each term, and their priors' means and precisions
 
@@ -25,65 +27,72 @@ class Examples:
     usual_positions: Floats  # the mean log position of the item in that period
     weights: Floats
     showings: Indices  # which signals they are
+    windows: Indices  # equal for the showings of one user and time
     spans: Indices
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
+    def where(self, keep: Mask) -> "Examples":
+        return Examples(*(getattr(self, field.name)[keep] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    chances: Floats  # of each example, if its window is looked at
+    attention: float
+
 
 @dataclass(frozen=True)
 class Fit:
     coefficients: dict[str, float]
     intercept: float  # of the last span
-    examination: Floats  # by position
+    examination: Examination
 
-    def chances(self, examples: Examples) -> Floats:
+    def predict(self, examples: Examples) -> Prediction:
         log_odds = examples.features @ weights_of(self.coefficients, NAMES) + self.intercept
-        chances: Floats = expit(log_odds) * self.examination[examples.positions]
-        return chances
+        return Prediction(
+            expit(log_odds) * self.examination.places[examples.positions], self.examination.attention
+        )
 
 
-def fit(examples: Examples, examination: Floats, params: RegressionParams, names: Names = NAMES) -> Fit:
-    """Fit the coefficients of these features, under given position weights."""
+def fit(examples: Examples, examination: Examination, params: RegressionParams, names: Names = NAMES) -> Fit:
+    """Fit the coefficients of these features, and the attention, under the given weights of the places."""
     features = examples.features[:, [NAMES.index(name) for name in names]]
-    prior = weights_of(PRIOR, names), np.full(len(names), params.coefficient_precision)
-    nothing = np.zeros((len(features), 0)), np.zeros(0), np.zeros(0)
-    coefficients, intercept, _ = _maximise(examples, (features, *prior), nothing, examination, params)
+    inside = features, weights_of(PRIOR, names), np.full(len(names), params.coefficient_precision)
+    outside = np.zeros((len(features), 0)), np.zeros(0), np.zeros(0)
+    coefficients, intercept, _, examination = _maximise(examples, inside, outside, examination, params)
     return Fit(dict(zip(names, coefficients.tolist(), strict=True)), intercept, examination)
 
 
-def fit_examination(examples: Examples, params: RegressionParams) -> Floats:
-    """Return the weight of each position.
+def fit_examination(examples: Examples, start: Examination, params: RegressionParams) -> Examination:
+    """Fit the weights of the places.
 
     The shelf put its best items first, and knew more than the features do. So an item's usual position at
     the time is a feature here too, and the weights come from the same item in different places.
     """
     features = np.column_stack((examples.features, examples.usual_positions))
     precisions = np.append(np.full(len(NAMES), params.control_precision), 1)
-    prior, terms = np.append(weights_of(PRIOR, NAMES), 0), positions.BASIS[examples.positions]
-    *_, slopes = _maximise(
-        examples,
-        (features, prior, precisions),
-        (terms, *positions.prior(params)),
-        np.ones(len(positions.BASIS)),
-        params,
-    )
-    return np.exp(positions.BASIS @ slopes)
+    inside = features, np.append(weights_of(PRIOR, NAMES), 0), precisions
+    outside = positions.BASIS[examples.positions], *positions.prior(params)
+    flat = structs.replace(start, places=np.ones_like(start.places))
+    *_, slopes, fitted = _maximise(examples, inside, outside, flat, params)
+    return structs.replace(fitted, places=np.exp(positions.BASIS @ slopes))
 
 
 def _maximise(
-    examples: Examples, inside: _Terms, outside: _Terms, examination: Floats, params: RegressionParams
-) -> tuple[Floats, float, Floats]:
-    """Maximise the posterior of P(click) = examination * exp(outside terms) * sigmoid(inside terms).
+    examples: Examples, inside: _Terms, outside: _Terms, examination: Examination, params: RegressionParams
+) -> tuple[Floats, float, Floats, Examination]:
+    """In a window that is looked at, P(click) = place's weight * exp(outside terms) * sigmoid(inside terms).
 
-    Return the inside's coefficients, the intercept, and the outside's. Each span has an intercept of its own,
-    so that no feature is credited with a change in the whole shop, and the last span's is returned.
+    Return the inside's coefficients, the intercept, the outside's, and the attention. Each span has its own
+    intercept, so that no feature is credited with a change in the whole shop. The last span's is returned.
     """
     clicked, weights, seen = (
         examples.clicked,
         examples.weights,
-        examination[examples.positions].astype(np.float32),
+        examination.places[examples.positions].astype(np.float32),
     )
     means, spans = weights @ inside[0] / weights.sum(), np.unique(examples.spans, return_inverse=True)[1]
     count, split = spans.max() + 1, len(means) + spans.max() + 1
@@ -91,6 +100,7 @@ def _maximise(
     level = logit(np.clip(weights @ clicked / weights.sum(), 1e-6, 0.9))
     centre = np.concatenate((inside[1], np.full(count, level), outside[1]))
     precisions = np.concatenate((inside[2], np.full(count, 0.01), outside[2]))
+    windows = np.unique(examples.windows, return_inverse=True)[1]
 
     def evaluate(point: Floats) -> tuple[float, Floats, Floats]:
         """The loss, the chances once examined, and the chances."""
@@ -102,6 +112,7 @@ def _maximise(
 
     point, (loss, liked, chances) = centre, evaluate(centre)
     for _ in range(params.max_steps):
+        # 1. A step of Fisher scoring, on the windows as far as they were looked at.
         slopes = design.copy()  # of the log chance
         slopes[:, :split] *= (1 - liked)[:, None]
         gradient = (weights * (clicked - chances) / (1 - chances)) @ slopes - precisions * (point - centre)
@@ -113,4 +124,30 @@ def _maximise(
                 break
         if before - loss < params.tolerance:
             break
-    return point[: len(means)], float(point[split - 1] - means @ point[: len(means)]), point[split:]
+
+        # 2. A step of EM, on which windows those were.
+        looked_at, examination = _attend(examples, windows, chances, examination, params)
+        weights = examples.weights * looked_at[windows]
+        loss = evaluate(point)[0]
+    return (
+        point[: len(means)],
+        float(point[split - 1] - means @ point[: len(means)]),
+        point[split:],
+        examination,
+    )
+
+
+def _attend(
+    examples: Examples, windows: Indices, chances: Floats, examination: Examination, params: RegressionParams
+) -> tuple[Floats, Examination]:
+    """Return the chance that each window was looked at, and the attention that follows from those."""
+    unclicked, attention = np.bincount(windows, examples.clicked) == 0, examination.attention
+    no_click = attention * np.exp(np.bincount(windows, examples.weights * np.log1p(-chances)))
+    looked_at = np.where(unclicked, no_click / (no_click + 1 - attention), 1).astype(np.float32)
+    sizes = np.bincount(windows, examples.weights)
+    sizes, prior = sizes / sizes.mean(), params.attention_windows
+
+    def share(counted: Floats) -> float:
+        return float((counted @ looked_at + prior * params.attention) / (counted.sum() + prior))
+
+    return looked_at, Examination(examination.places, share(sizes), share(sizes * unclicked))

@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Floats, Indices, Mask, Records, kernel
 from ..data.history import CLICKED, EXCESS, IMPRESSION, ON_SHELF, ORDER, PAIRED, UNSURE, Histories
 from .params import FEATURE_PARAMS
+from .positions import Examination
 
 # Roles. A RESPONSE is a click on a SHOWING, and any other click is ORGANIC.
 SHOWING, RESPONSE, ORGANIC, PURCHASE = range(4)
@@ -18,7 +19,7 @@ SIGNAL = np.dtype(
         ("item", np.uint64),
         ("time", np.float64),
         ("pair", np.int32),  # numbers the user's distinct items, in the order of their keys
-        ("seen", np.float32),  # the position's weight. A response has its showing's
+        ("seen", np.float32),  # the chance that it was examined. A response has its showing's
         ("weight", np.float32),  # as evidence for other users and items: less for each repeat, 0 for excess
         ("role", np.uint8),
         ("position", np.uint8),
@@ -52,13 +53,19 @@ class Signals:
 
     @classmethod
     def of(
-        cls, histories: Histories, attribution: Attribution, examination: Floats, period: float
+        cls, histories: Histories, attribution: Attribution, examination: Examination, period: float
     ) -> "Signals":
-        """`examination` has a weight for each value of an entry's position."""
-        entries, rules = histories.entries, (attribution.shelf_only, attribution.trusts_unmarked)
+        entries, owners = histories.entries, histories.owners
+        # Where times are equal, the showing comes before its click.
+        order = np.lexsort((entries["kind"] != IMPRESSION, entries["time"], owners))
         records = np.zeros(len(entries) + np.count_nonzero(entries["kind"] == ORDER), SIGNAL)
-        offsets = _read(entries, histories.offsets, records, rules, examination, float(period), _REPEATS)
-        return cls(offsets, records[: offsets[-1]])
+        rules = attribution.shelf_only, attribution.trusts_unmarked
+        offsets = _read(entries, order, histories.offsets, records, rules, examination.places)
+        signals = cls(offsets, records[: offsets[-1]])
+        _discount_unclicked(signals.records, signals.owners, examination.unclicked_attention)
+        by_pair = np.lexsort((signals.records["item"], signals.owners))
+        _weigh(signals.records, by_pair, signals.owners, float(period), _REPEATS)
+        return signals
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -77,21 +84,18 @@ class Signals:
 @kernel
 def _read(
     entries: Records,
+    order: Indices,
     offsets: Indices,
     records: Records,
     rules: tuple[bool, bool],
-    examination: Floats,
-    period: float,
-    repeats: tuple[float, float, float],
+    places: Floats,
 ) -> Indices:
     shelf_only, trusts_unmarked = rules
     ends, size = np.zeros(len(offsets), np.int64), 0
     for user in range(len(offsets) - 1):
-        history, start = entries[offsets[user] : offsets[user + 1]], size
-        # Where times are equal, the showing comes before its click.
-        times = np.array([entry["time"] + 1e-4 * (entry["kind"] != IMPRESSION) for entry in history])
-        for index in np.argsort(times, kind="mergesort"):
-            entry, flags = history[index], history[index]["flags"]
+        for index in range(offsets[user], offsets[user + 1]):
+            entry = entries[order[index]]
+            flags = entry["flags"]
             in_scope, click = flags & ON_SHELF > 0 or not shelf_only, flags & CLICKED > 0
             joined = in_scope and flags & PAIRED > 0 and (trusts_unmarked or not flags & UNSURE)
             for role, applies in (
@@ -103,24 +107,40 @@ def _read(
                 if applies:
                     record = records[size]
                     record["item"], record["time"], record["role"] = entry["item"], entry["time"], role
-                    record["position"], record["seen"] = entry["position"], examination[entry["position"]]
+                    record["position"], record["seen"] = entry["position"], places[entry["position"]]
                     record["excess"], record["clicked"] = flags & EXCESS > 0, role == SHOWING and joined
                     size += 1
-        _weigh(records[start:size], period, repeats)
         ends[user + 1] = size
     return ends
 
 
 @kernel
-def _weigh(records: Records, period: float, params: tuple[float, float, float]) -> None:
-    """Number one user's pairs, and discount each signal by its pair's earlier ones."""
+def _discount_unclicked(records: Records, owners: Indices, attention: float) -> None:
+    """A window is a user's showings of one time. If it has no click, it may not have been looked at."""
+    start, clicked = 0, False
+    for end in range(1, len(records) + 1):
+        clicked |= records[end - 1]["clicked"]
+        if (
+            end == len(records)
+            or owners[end] != owners[start]
+            or records[end]["time"] != records[start]["time"]
+        ):
+            for index in range(start, start if clicked else end):
+                records[index]["seen"] *= attention
+            start, clicked = end, False
+
+
+@kernel
+def _weigh(
+    records: Records, order: Indices, owners: Indices, period: float, params: tuple[float, float, float]
+) -> None:
+    """Number each user's pairs, and discount each signal by its pair's earlier ones. `order` is by pair."""
     per_showing, per_click, half_life = params
-    order = np.argsort(np.array([record["item"] for record in records]), kind="mergesort")
     pair, repeats, time, showing = -1, 0.0, 0.0, -1
     for rank in range(len(order)):
-        record = records[order[rank]]
-        if rank == 0 or record["item"] != records[order[rank - 1]]["item"]:
-            pair, repeats, time, showing = pair + 1, 0.0, record["time"], -1
+        record, new_user = records[order[rank]], rank == 0 or owners[rank] != owners[rank - 1]
+        if new_user or record["item"] != records[order[rank - 1]]["item"]:
+            pair, repeats, time, showing = 0 if new_user else pair + 1, 0.0, record["time"], -1
         repeats, time = repeats * np.exp2((time - record["time"]) / (half_life * period)), record["time"]
         record["pair"], record["weight"] = pair, (not record["excess"]) / (1 + repeats)
         if record["role"] == SHOWING:

@@ -13,6 +13,9 @@ from .params import FEATURE_PARAMS, TasteParams
 from .queries import Queries, fading
 from .signals import ORGANIC, RESPONSE, SHOWING, Signals
 
+_Cells = tuple[Indices, Indices, Floats]  # users, items and amounts
+_Counts = tuple[Floats, Floats, float]  # clicks by topic, those due, and the prior's
+
 
 class Topics(msgspec.Struct, frozen=True):
     """C independent factorisations with T topics each, side by side."""
@@ -61,7 +64,6 @@ class TopicTrainer:
         clicked, shown = np.flatnonzero(sums.clicks), np.flatnonzero(sums.expected)
         clicks = pairs.users[clicked], pairs.items[clicked], sums.clicks[clicked]
         showings = pairs.users[shown], pairs.items[shown], sums.expected[shown]
-        priors = FEATURE_PARAMS.taste_prior, params.item_prior, params.category_prior
         earlier, self._shares = self._shares, []
         for chain, (mixtures, loadings) in enumerate(self._factors):
             shares = mixtures[clicks[0]] * loadings[clicks[1]]
@@ -70,7 +72,7 @@ class TopicTrainer:
                 shares[np.searchsorted(clicked, self._clicked)] = earlier[chain]
             self._shares.append(shares)
             self._factors[chain] = _factorise(
-                clicks, shares, showings, sums.browsing, sums.shares, self._categories, priors, self._passes
+                clicks, shares, showings, sums, self._categories, params, self._passes
             )
         self._clicked, self._passes = clicked, params.later_passes
         # What all users share is the item's rate, which has a better prior than these loadings have.
@@ -81,52 +83,71 @@ class TopicTrainer:
         return Topics(loadings, (sums.shares @ loadings).reshape(params.chains, -1))
 
 
-@kernel
 def _factorise(
-    clicks: tuple[Indices, Indices, Floats],
+    clicks: _Cells,
     shares: Floats,
-    showings: tuple[Indices, Indices, Floats],
-    browsing: Floats,
-    popularity: Floats,
+    showings: _Cells,
+    sums: PairSums,
     categories: Indices,
-    priors: tuple[float, float, float],
+    params: TasteParams,
     passes: int,
 ) -> tuple[Floats, Floats]:
     """Update `shares`, each clicked pair's topics. Return the users' mixtures and the items' loadings."""
-    (users, items, weights), topics = clicks, shares.shape[1]
-    user_prior, item_prior = np.float32(priors[0]), np.float32(priors[1])
-    topic_prior, zero = user_prior / np.float32(topics), np.float32(0)
-    by_user = _spread(users, np.arange(len(users)), weights, shares, len(browsing))
-    by_item = _spread(items, np.arange(len(users)), weights, shares, len(popularity))
-    mixtures = (by_user + topic_prior) / (by_user.sum(axis=1)[:, None] + user_prior)
-    odds = np.empty(topics, np.float32)
-    for done in range(passes + 1):
-        # 1. The clicks that each item and each user would get from a topic at a factor of 1, with the priors.
-        item_due = _spread(showings[1], showings[0], showings[2], mixtures, len(popularity))
-        item_due += np.outer(popularity, (browsing[:, None] * mixtures).sum(axis=0))
-        item_due += item_prior / _category_loadings(by_item, item_due, categories, priors[2])[categories]
+    (users, items, weights), (viewers, shown, expected), (user_count, item_count) = (
+        clicks,
+        showings,
+        sums.pairs.shape,
+    )
+    user_prior, item_prior, pairs = FEATURE_PARAMS.taste_prior, params.item_prior, np.arange(len(users))
+    topic_prior = user_prior / params.topics
+    by_user, by_item = (
+        _spread(users, pairs, weights, shares, user_count),
+        _spread(items, pairs, weights, shares, item_count),
+    )
+    mixtures = (by_user + topic_prior) / (by_user.sum(axis=1, keepdims=True) + user_prior)
+    while True:
+        # The clicks that each item and each user would get from a topic at a factor of 1, with the priors.
+        item_due = _spread(shown, viewers, expected, mixtures, item_count)
+        item_due += np.outer(sums.shares, sums.browsing @ mixtures)
+        item_due += item_prior / _category_loadings(by_item, item_due, categories, params.category_prior)
         loadings = (by_item + item_prior) / item_due
-        if done == passes:
-            break
-        user_due = _spread(showings[0], showings[1], showings[2], loadings, len(browsing))
-        user_due += np.outer(browsing, (popularity[:, None] * loadings).sum(axis=0)) + user_prior
+        if (passes := passes - 1) < 0:
+            return mixtures, loadings
+        user_due = _spread(viewers, shown, expected, loadings, user_count)
+        user_due += np.outer(sums.browsing, sums.shares @ loadings) + user_prior
+        _share_out(clicks, shares, (by_user, user_due, topic_prior), (by_item, item_due, item_prior))
+        mixtures = (by_user + topic_prior) / user_due
 
-        # 2. Share out each pair's clicks by the evidence of all the others.
-        for pair in range(len(users)):
-            user, item, weight, total = users[pair], items[pair], weights[pair], zero
-            for topic in range(topics):
-                own = weight * shares[pair, topic]
-                odds[topic] = max(by_user[user, topic] - own, zero) + topic_prior
-                odds[topic] *= max(by_item[item, topic] - own, zero) + item_prior
-                odds[topic] /= user_due[user, topic] * item_due[item, topic]
-                total += odds[topic]
-            for topic in range(topics):
-                change = odds[topic] / total - shares[pair, topic]
-                shares[pair, topic] += change
-                by_user[user, topic] += weight * change
-                by_item[item, topic] += weight * change
-        mixtures = (np.maximum(by_user, zero) + topic_prior) / user_due
-    return mixtures, loadings
+
+def _category_loadings(clicks: Floats, due: Floats, categories: Indices, prior: float) -> Floats:
+    """For each item. Category 0 is that of items with none, and stays at 1."""
+    items, weights, size = (
+        np.arange(len(clicks)),
+        (categories > 0).astype(np.float32),
+        int(categories.max()) + 1,
+    )
+    observed, expected = (_spread(categories, items, weights, each, size) + prior for each in (clicks, due))
+    return (observed / expected)[categories]
+
+
+@kernel
+def _share_out(clicks: _Cells, shares: Floats, users: _Counts, items: _Counts) -> None:
+    """Share out each pair's clicks among the topics, by the evidence of all the other pairs."""
+    (by_user, user_due, user_prior), (by_item, item_due, item_prior) = users, items
+    odds, zero = np.empty(shares.shape[1], np.float32), np.float32(0)
+    for pair in range(len(shares)):
+        user, item, weight, total = clicks[0][pair], clicks[1][pair], clicks[2][pair], zero
+        for topic in range(len(odds)):
+            own = weight * shares[pair, topic]
+            of_user = max(by_user[user, topic] - own, zero) + np.float32(user_prior)
+            of_item = max(by_item[item, topic] - own, zero) + np.float32(item_prior)
+            odds[topic] = of_user * of_item / (user_due[user, topic] * item_due[item, topic])
+            total += odds[topic]
+        for topic in range(len(odds)):
+            change = odds[topic] / total - shares[pair, topic]
+            shares[pair, topic] += change
+            by_user[user, topic] += weight * change
+            by_item[item, topic] += weight * change
 
 
 @kernel
@@ -138,14 +159,6 @@ def _spread(targets: Indices, sources: Indices, weights: Floats, rows: Floats, s
         for column in range(rows.shape[1]):
             sums[target, column] += weight * rows[source, column]
     return sums
-
-
-@kernel
-def _category_loadings(clicks: Floats, due: Floats, categories: Indices, prior: float) -> Floats:
-    """Category 0 is that of items with none, and stays at 1."""
-    items, weights, size = np.arange(len(clicks)), (categories > 0).astype(np.float32), categories.max() + 1
-    observed = _spread(categories, items, weights, clicks, size) + np.float32(prior)
-    return observed / (_spread(categories, items, weights, due, size) + np.float32(prior))
 
 
 @kernel
@@ -163,11 +176,13 @@ def _follow(
     (loadings, browsing), (prior, rank_decay), (half_life, min_age) = model, params, ages
     (chains, topics), width, zero = browsing.shape, loadings.shape[1], np.float32(0)
     tastes = np.empty((3, len(queries.columns)), np.float32)
-    clicks, due, latest, recent, mixture = np.empty((5, width), np.float32)
+    state = np.empty((5, width), np.float32)
+    clicks, due, latest, recent, mixture = state[0], state[1], state[2], state[3], state[4]
     latest_total, time = 0.0, -np.inf
     for moment in range(len(queries.users)):
         if queries.restarts[moment]:
-            clicks[:], due[:], latest[:], recent[:] = prior / topics, prior, 0, 0
+            for topic in range(width):
+                clicks[topic], due[topic], latest[topic], recent[topic] = prior / topics, prior, 0, 0
             latest_total, time = 0.0, -np.inf
 
         for index in range(queries.starts[moment], queries.ends[moment]):
@@ -191,8 +206,10 @@ def _follow(
                         latest[topic] = latest[topic] * rank_decay + share
                         recent[topic] = recent[topic] * fade + share
 
-        mixture[:] = clicks / due
-        level, fade = mixture.sum(), fading(max(queries.times[moment] - time, min_age), half_life)
+        level, fade = zero, fading(max(queries.times[moment] - time, min_age), half_life)
+        for topic in range(width):
+            mixture[topic] = clicks[topic] / due[topic]
+            level += mixture[topic]
         for query in range(queries.offsets[moment], queries.offsets[moment + 1]):
             row, whole, last, lately = queried[queries.columns[query]], zero, zero, zero
             for topic in range(width):

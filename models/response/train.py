@@ -13,6 +13,7 @@ from . import gate, positions, regression
 from .features import ITEM, NAMES, USER, Features
 from .model import ResponseModel, ResponseQuality
 from .params import DEFAULT_PARAMS, ResponseParams
+from .positions import Examination
 from .queries import Queries
 from .regression import Examples, Fit
 from .signals import ORGANIC, RESPONSE, Attribution, Signals
@@ -35,8 +36,7 @@ def train_response_model(
         previous = None
     with threadpool_limits(1):  # sums then round alike, and the stream keeps its cores
         if previous is None:  # the features need position weights, so a first fit finds some
-            examination = np.exp(positions.BASIS @ positions.prior(params.regression)[0])
-            first = _train(sample, attribution, examination, None, seed, params)
+            first = _train(sample, attribution, Examination.at_first(params.regression), None, seed, params)
             return first and _train(sample, attribution, first.examination, None, seed, params)
         return _train(sample, attribution, previous.examination, previous, seed, params)
 
@@ -55,7 +55,7 @@ def _attribution(sample: TrainingSample, params: ResponseParams) -> Attribution 
 def _train(
     sample: TrainingSample,
     attribution: Attribution,
-    examination: Floats,
+    examination: Examination,
     previous: ResponseModel | None,
     seed: int,
     params: ResponseParams,
@@ -85,21 +85,21 @@ def _train(
     # 2. Personalise only if that holds up on the last span, in a fit that has not seen it.
     names, quality, last = NAMES, ResponseQuality(), spans[-1]
     if len(spans) > 1:
-        earlier, users = Examples.join(spans[:-1]), signals.owners[last.showings]
+        earlier = Examples.join(spans[:-1])
         personal, impersonal = (
-            regression.fit(earlier, examination, params.regression, each).chances(last)
+            regression.fit(earlier, examination, params.regression, each).predict(last)
             for each in (NAMES, _IMPERSONAL)
         )
-        comparison = gate.compare(personal, impersonal, last.clicked, last.weights, users)
+        comparison = gate.compare(personal, impersonal, last, signals.owners)
         quality = ResponseQuality(int(last.clicked.sum()), comparison.gain)
         names = _IMPERSONAL if comparison.trails(params) else NAMES
 
     # 3. Fit to all spans, and compare with the current model.
     examples = Examples.join(spans)
-    fitted = regression.fit_examination(examples, params.regression)
+    fitted = regression.fit_examination(examples, examination, params.regression)
     fit = regression.fit(examples, fitted, params.regression, names)
     if previous and previous.attribution == attribution:
-        gate.reject_if_worse(fit.chances(last), previous, last, signals, sample, params)
+        gate.reject_if_worse(fit, previous, last, signals, sample, params)
     model = ResponseModel(
         time=float(sample.now),
         period=float(sample.period),
@@ -181,6 +181,7 @@ def _examples(
         usual_positions[showings],
         weights[showings],
         showings,
+        showings[queries.offsets[:-1]].repeat(np.diff(queries.offsets)),
         np.full(len(showings), span),
     )
 
@@ -202,7 +203,8 @@ def _min_age(signals: Signals, params: ResponseParams) -> float:
 
 def _audiences(fit: Fit, latest: Examples, rows: Indices, size: int, params: ResponseParams) -> Floats:
     """What its places and its viewers have lately made of each item's rate."""
-    factors = fit.chances(latest) / np.exp(latest.features[:, NAMES.index("item.rate")])
+    prediction = fit.predict(latest)
+    factors = prediction.chances * prediction.attention / np.exp(latest.features[:, NAMES.index("item.rate")])
     usual, rows = np.average(factors, weights=latest.weights), rows[latest.showings]
     totals = np.bincount(rows, factors * latest.weights, size) + usual * params.audience_prior
     audiences: Floats = totals / (np.bincount(rows, latest.weights, size) + params.audience_prior)
@@ -216,5 +218,6 @@ def _visits(signals: Signals, sample: TrainingSample, params: ResponseParams) ->
     new = times == times[signals.offsets[owners]]
     known = recent_visits(sample.histories, sample.now, sample.period).sum()
     return Visits(
-        float((np.count_nonzero(recent & ~new) + 1) / known), np.count_nonzero(recent & new) / sample.share
+        float((np.count_nonzero(recent & ~new) + 1) / known),
+        float(np.count_nonzero(recent & new) / sample.share),
     )

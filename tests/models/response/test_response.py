@@ -141,7 +141,8 @@ def test_an_example_has_the_features_that_serving_would_have_had(plain):
     signals, rates = model.signals(sample.histories), rates_of(model, sample)
     showings = np.flatnonzero(signals.showings & (signals.owners < 8))
     columns = (signals.records["item"][showings, None] == KEYS).argmax(axis=1)
-    examples = model.chances_of(signals, Queries.before(signals, showings, columns), rates)
+    examples = model.examined_chances(signals, Queries.before(signals, showings, columns), rates)
+    examples *= model.examination.attention
     fresh = msgspec.structs.replace(model, min_age=0.0)
     for showing, column, chance in zip(showings[::7], columns[::7], examples[::7], strict=True):
         time, history = signals.records["time"][showing], sample.histories.take(signals.owners[[showing]])
@@ -199,3 +200,13 @@ def test_its_weight_follows_the_evidence(plain):
 def test_odd_logs_give_finite_chances(change):
     _, chances = trained(change(shelf_log(users=100)))
     assert ((chances > 0) & (chances <= 1)).all()
+
+
+def test_windows_that_nobody_looked_at_are_told_from_dislike():
+    def half_looked_at(users, items, seen, clicked):
+        return rng.integers(2, size=(len(users), 1)) * np.where(items < 20, 0.9, 0.1)
+
+    rng = np.random.default_rng(0)
+    model, chances = trained(shelf_log(half_looked_at))
+    assert model.examination.attention == pytest.approx(0.5, abs=0.05)
+    assert chances[:, :20].mean() == pytest.approx(0.45, abs=0.05)
