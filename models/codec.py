@@ -45,7 +45,9 @@ def unpack(data: bytes, kind: type[_T]) -> _T:
     return msgspec.msgpack.decode(body, type=kind, dec_hook=_load)
 
 
-def _save(array: np.ndarray) -> memoryview:
+def _save(array: np.ndarray | np.generic) -> object:
+    if isinstance(array, np.generic):  # it stands where a plain number is declared
+        return array.item()
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getbuffer()

@@ -28,7 +28,6 @@ def click_sums(
     queries: Queries,
     queried: Indices,
     period: float,
-    min_age: float,
 ) -> tuple[ClickSums, ClickSums]:
     """Return the sums over all items for each moment, and over its item's category for each pair.
 
@@ -36,9 +35,7 @@ def click_sums(
     """
     half_life = FEATURE_PARAMS.recent_half_life * period
     count = int(max(categories.max(initial=0), queried.max(initial=0))) + 1
-    overall, by_category = _sum(
-        signals.records, rates, categories, queries, queried, count, half_life, min_age
-    )
+    overall, by_category = _sum(signals.records, rates, categories, queries, queried, count, half_life)
     return ClickSums(*overall), ClickSums(*by_category)
 
 
@@ -51,7 +48,6 @@ def _sum(
     queried: Indices,
     count: int,
     half_life: float,
-    min_age: float,
 ) -> tuple[Floats, Floats]:
     overall = np.empty((_SUMS, len(queries.users)), np.float32)
     by_category = np.empty((_SUMS, len(queries.columns)), np.float32)
@@ -77,7 +73,7 @@ def _sum(
 
         for row in range(count + 1):
             if times[row] > -np.inf:
-                latest[row] = fading(max(queries.times[moment] - times[row], min_age), half_life)
+                latest[row] = fading(queries.times[moment] - times[row], half_life)
         for kind in range(_SUMS):
             recent = kind >= _RECENT_CLICKS
             overall[kind, moment] = sums[count, kind] * (latest[count] if recent else 1)

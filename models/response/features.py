@@ -121,6 +121,7 @@ OWN = FeatureSet[OwnContext](
         "own.site_clicked_appeal": lambda o: (o.sums.organic > 0) * o.appeal,
         "own.clicked_user_clicks": lambda o: o.clicked * (np.log1p(o.user_clicks) - 2),
         _faded("ignored"): lambda o: np.log1p(o.sums.ignored),  # fatigue
+        _faded("showings"): lambda o: np.log1p(o.sums.showings),
         _faded("clicks"): lambda o: np.log1p(o.sums.clicks),  # satiety, or a habit
         _faded("orders"): lambda o: np.log1p(o.sums.orders),
     }
@@ -169,22 +170,21 @@ class Features:
         items: Keys,
         rates: Floats,
         period: float,
-        min_age: float = 0.0,
     ) -> "Features":
         """`items` and their `rates` are those that the queries' columns point to."""
         rows, queried = tastes.rows_of(signals.records["item"]), tastes.rows_of(items)
-        past_rates, categories, ages = tastes.rates[rows], tastes.categories[queried], (period, min_age)
-        user, category = click_sums(signals, past_rates, tastes.categories[rows], queries, categories, *ages)
+        past_rates, categories = tastes.rates[rows], tastes.categories[queried]
+        user, category = click_sums(signals, past_rates, tastes.categories[rows], queries, categories, period)
         moments = np.repeat(np.arange(len(queries.users)), np.diff(queries.offsets))
         lifts = (user.responses + PARAMS.user_prior) / (user.expected + PARAMS.user_prior)
         browsed = user.organic[moments] * tastes.category_shares[categories][queries.columns]
         pair = PairContext(
             category,
             category.expected * lifts[moments] + browsed,
-            tastes.topics.tastes(signals, rows, past_rates, queries, queried, *ages),
+            tastes.topics.tastes(signals, rows, past_rates, queries, queried, period),
             tastes.neighbours.scores(signals, rows, queries, queried),
         )
-        sums = OwnSums.of(signals, queries, items, *ages)
+        sums = OwnSums.of(signals, queries, items, period)
         liked, owners = rates[queries.columns[sums.pairs]] * pair.tastes[0, sums.pairs], moments[sums.pairs]
         appeal, clicks = np.log(liked / np.float32(tastes.usual_rate)), user.responses + user.organic
         own = OwnContext(sums, sums.seen * liked * lifts[owners], appeal, clicks[owners])

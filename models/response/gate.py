@@ -42,15 +42,16 @@ def compare(ours: Prediction, theirs: Prediction, examples: Examples, owners: In
     if not (clicks := weights @ clicked):
         return Comparison()
     firsts, windows = np.unique(examples.windows, return_inverse=True)
-    unclicked = np.bincount(windows, clicked) == 0
+    unclicked, sizes = (
+        np.bincount(windows, clicked) == 0,
+        np.bincount(windows, weights) / np.bincount(windows),
+    )
 
     def likelihoods(prediction: Prediction) -> Floats:
         chances, attention = prediction.chances, prediction.attention
         chances = np.clip(chances * clicks / (attention * weights @ chances), 1e-7, 0.99)
-        logs = np.log(attention) + np.bincount(
-            windows, weights * np.log(np.where(clicked, chances, 1 - chances))
-        )
-        return np.where(unclicked, np.logaddexp(logs, np.log1p(-attention)), logs)
+        logs = np.log(attention) + np.bincount(windows, np.log(np.where(clicked, chances, 1 - chances)))
+        return np.asarray(sizes * np.where(unclicked, np.logaddexp(logs, np.log1p(-attention)), logs))
 
     gains = np.bincount(
         np.unique(owners[firsts], return_inverse=True)[1], likelihoods(ours) - likelihoods(theirs)

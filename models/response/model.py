@@ -50,7 +50,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     attribution: Attribution
     examination: Examination
     feature_examination: Examination  # the estimate from before the fit, with which the features were made
-    min_age: float  # seconds that pass, as a rule, from one of a user's windows to the next
+    lead: float  # seconds from the counts' time to a window, as a rule
     coefficients: dict[str, float]
     intercept: float
 
@@ -93,8 +93,8 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
         for start in range(0, len(histories), step):
             block = histories.take(np.arange(start, min(start + step, len(histories))))
             signals = self.signals(block)
-            queries = Queries.grid(signals, len(items.items), now)
-            scored = self.examined_chances(signals, queries, items, self.min_age)
+            queries = Queries.grid(signals, len(items.items), now + self.lead)
+            scored = self.examined_chances(signals, queries, items)
             chances[start : start + step] = scored.reshape(len(block), len(items.items))
         chances *= self.examination.attention
         return chances
@@ -102,9 +102,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     def signals(self, histories: Histories) -> Signals:
         return Signals.of(histories, self.attribution, self.feature_examination, self.period)
 
-    def examined_chances(
-        self, signals: Signals, queries: Queries, items: ItemRates, min_age: float = 0.0
-    ) -> Floats:
-        features = Features.of(signals, queries, self.tastes, items.items, items.rates, self.period, min_age)
+    def examined_chances(self, signals: Signals, queries: Queries, items: ItemRates) -> Floats:
+        features = Features.of(signals, queries, self.tastes, items.items, items.rates, self.period)
         chances: Floats = expit(features.log_odds(self.coefficients) + items.log_odds[queries.columns])
         return chances

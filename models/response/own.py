@@ -10,7 +10,7 @@ from .params import FEATURE_PARAMS
 from .queries import Queries, fading
 from .signals import ORGANIC, PURCHASE, RESPONSE, SHOWING, Signals
 
-_IGNORED, _CLICKS, _ORDERS = range(3)
+_IGNORED, _SHOWINGS, _CLICKS, _ORDERS, _KINDS = range(5)
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,18 @@ class OwnSums:
     responses: Floats  # (P,)
     organic: Floats  # (P,)
     ignored: Floats  # (P, half-lives) unclicked showings, each at its position's weight
+    showings: Floats  # (P, half-lives) wherever they were placed
     clicks: Floats  # (P, half-lives) anywhere
     orders: Floats  # (P, half-lives)
 
     @classmethod
-    def of(cls, signals: Signals, queries: Queries, items: Keys, period: float, min_age: float) -> "OwnSums":
-        """No pair's latest signal counts as younger than `min_age` seconds."""
+    def of(cls, signals: Signals, queries: Queries, items: Keys, period: float) -> "OwnSums":
         half_lives = np.array(FEATURE_PARAMS.half_lives) * period
         lengths = np.diff(signals.offsets)[queries.users]
         longest = int(lengths.max(initial=0))
-        pairs, totals, faded = _sum(
-            signals.records, signals.offsets, queries, items, half_lives, min_age, longest
-        )
+        pairs, totals, faded = _sum(signals.records, signals.offsets, queries, items, half_lives, longest)
         lasting = totals[:, SHOWING], totals[:, RESPONSE], totals[:, ORGANIC]
-        return cls(pairs, *lasting, faded[:, _IGNORED], faded[:, _CLICKS], faded[:, _ORDERS])
+        return cls(pairs, *lasting, *(faded[:, kind] for kind in range(_KINDS)))
 
 
 @kernel
@@ -45,14 +43,16 @@ def _sum(
     queries: Queries,
     items: Keys,
     half_lives: Floats,
-    min_age: float,
     longest: int,
 ) -> tuple[Indices, Floats, Floats]:
     most, size, count = len(queries.columns), 0, 0
     found, found_totals = np.empty(most, np.int64), np.empty((most, 4), np.float32)
-    found_faded = np.empty((most, 3, len(half_lives)), np.float32)
+    found_faded = np.empty((most, _KINDS, len(half_lives)), np.float32)
     keys, times = np.empty(longest, np.uint64), np.empty(longest)
-    totals, faded = np.empty((longest, 4), np.float32), np.empty((longest, 3, len(half_lives)), np.float32)
+    totals, faded = (
+        np.empty((longest, 4), np.float32),
+        np.empty((longest, _KINDS, len(half_lives)), np.float32),
+    )
     for moment, user in enumerate(queries.users):
         if queries.restarts[moment]:
             count = 0
@@ -66,10 +66,11 @@ def _sum(
             for life in range(len(half_lives)):
                 if times[pair] > -np.inf:
                     fade = fading(record["time"] - times[pair], half_lives[life])
-                    for kind in range(3):
+                    for kind in range(_KINDS):
                         faded[pair, kind, life] *= fade
                 if role == SHOWING:
                     faded[pair, _IGNORED, life] += seen
+                    faded[pair, _SHOWINGS, life] += 1
                 else:
                     faded[pair, _ORDERS if role == PURCHASE else _CLICKS, life] += 1
                 if role == RESPONSE:
@@ -84,8 +85,8 @@ def _sum(
                 for role in range(4):
                     found_totals[size, role] = totals[pair, role]
                 for life in range(len(half_lives)):
-                    fade = fading(max(queries.times[moment] - times[pair], min_age), half_lives[life])
-                    for kind in range(3):
+                    fade = fading(queries.times[moment] - times[pair], half_lives[life])
+                    for kind in range(_KINDS):
                         found_faded[size, kind, life] = faded[pair, kind, life] * fade
                 size += 1
     return found[:size], found_totals[:size], found_faded[:size]

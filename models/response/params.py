@@ -96,8 +96,8 @@ class RegressionParams:
     slope: float = -0.5
     slope_precision: float = 2.0
     bend_precision: float = 25.0
-    # A window that was served may never have been looked at. The share that were starts here, at the weight of
-    # so many windows. Only windows that hold several clicks, or none where several were due, can tell it.
+    # A window that was served may never have been looked at. The share that were starts here, at the weight
+    # of so many windows. Only windows with several clicks, or with none where several were due, can tell it.
     attention: float = 0.95
     attention_windows: float = 20
 
@@ -131,8 +131,8 @@ class ResponseParams:
     target_responses: int = 10_000
     max_showings: int = 400_000
     warm_up_share: float = 0.25  # of the showings stay before the first span, for the features to start on
-    # Unclicked showings kept for each click. Importance weights undo the sampling.
-    negatives_per_click: float = 8
+    # Unclicked windows kept for each clicked one. Importance weights undo the sampling.
+    unclicked_per_clicked: float = 5
     # One user's examples weigh at most this multiple of this quantile of the users' clicks or showings.
     user_multiple: float = 3.0
     user_quantile: float = 0.9

@@ -46,7 +46,9 @@ class Queries(NamedTuple):
 
 @kernel
 def fading(age: float, half_life: float) -> np.float32:
-    return np.float32(np.exp2(max(-age / half_life, -60)))  # clear of subnormal floats, which are slow
+    return np.float32(
+        np.exp2(min(max(-age / half_life, -60), 0))
+    )  # clear of subnormal floats, which are slow
 
 
 @kernel

@@ -142,10 +142,9 @@ def _attend(
 ) -> tuple[Floats, Examination]:
     """Return the chance that each window was looked at, and the attention that follows from those."""
     unclicked, attention = np.bincount(windows, examples.clicked) == 0, examination.attention
-    no_click = attention * np.exp(np.bincount(windows, examples.weights * np.log1p(-chances)))
+    no_click = attention * np.exp(np.bincount(windows, np.log1p(-chances)))
     looked_at = np.where(unclicked, no_click / (no_click + 1 - attention), 1).astype(np.float32)
-    sizes = np.bincount(windows, examples.weights)
-    sizes, prior = sizes / sizes.mean(), params.attention_windows
+    sizes, prior = np.bincount(windows, examples.weights) / np.bincount(windows), params.attention_windows
 
     def share(counted: Floats) -> float:
         return float((counted @ looked_at + prior * params.attention) / (counted.sum() + prior))

@@ -31,15 +31,14 @@ class Topics(msgspec.Struct, frozen=True):
         queries: Queries,
         queried: Indices,
         period: float,
-        min_age: float,
     ) -> Floats:
         """Return (3, Q): each pair's lift from the whole history and from its latest clicks, and how many
         recent clicks were on like items. `rows` and `rates` are of each signal's item.
         """
         params = FEATURE_PARAMS.taste_prior, FEATURE_PARAMS.rank_decay
-        ages = FEATURE_PARAMS.recent_half_life * period, min_age
+        half_life = FEATURE_PARAMS.recent_half_life * period
         model = self.loadings, self.browsing
-        return _follow(signals.records, rows, rates, queries, queried, model, params, ages)
+        return _follow(signals.records, rows, rates, queries, queried, model, params, half_life)
 
 
 class TopicTrainer:
@@ -170,10 +169,10 @@ def _follow(
     queried: Indices,
     model: tuple[Floats, Floats],
     params: tuple[float, float],
-    ages: tuple[float, float],
+    half_life: float,
 ) -> Floats:
     """Update each user's mixture signal by signal (assumed density filtering), and score their queries."""
-    (loadings, browsing), (prior, rank_decay), (half_life, min_age) = model, params, ages
+    (loadings, browsing), (prior, rank_decay) = model, params
     (chains, topics), width, zero = browsing.shape, loadings.shape[1], np.float32(0)
     tastes = np.empty((3, len(queries.columns)), np.float32)
     state = np.empty((5, width), np.float32)
@@ -206,7 +205,7 @@ def _follow(
                         latest[topic] = latest[topic] * rank_decay + share
                         recent[topic] = recent[topic] * fade + share
 
-        level, fade = zero, fading(max(queries.times[moment] - time, min_age), half_life)
+        level, fade = zero, fading(queries.times[moment] - time, half_life)
         for topic in range(width):
             mixture[topic] = clicks[topic] / due[topic]
             level += mixture[topic]

@@ -109,7 +109,7 @@ def _train(
         attribution=attribution,
         examination=fit.examination,
         feature_examination=examination,
-        min_age=_min_age(signals, params),
+        lead=min(_lead(signals, params), float(sample.period)),
         coefficients=fit.coefficients,
         intercept=fit.intercept,
         tastes=snapshot.tastes,
@@ -138,10 +138,16 @@ def _edges(signals: Signals, sample: TrainingSample, params: ResponseParams) -> 
 
 
 def _weights(signals: Signals, params: ResponseParams, rng: np.random.Generator) -> Floats:
-    """Each signal's weight as an example: unclicked showings are sampled, and no account weighs much."""
-    shown, clicked = signals.showings, signals.records["clicked"] & signals.showings
-    kept = min(params.negatives_per_click * clicked.sum() / shown.sum(), 1)
-    weights = np.where(clicked, 1, (rng.random(len(shown)) < kept) / kept) * shown
+    """Each signal's weight as an example: unclicked windows are sampled, and no account weighs much."""
+    shown, clicked, times = (
+        signals.showings,
+        signals.records["clicked"] & signals.showings,
+        signals.records["time"],
+    )
+    windows = np.cumsum(np.append(0, (np.diff(signals.owners) != 0) | (np.diff(times) != 0)))
+    hit = np.bincount(windows, clicked) > 0
+    kept = min(params.unclicked_per_clicked * hit[windows][shown].mean(), 1)
+    weights = np.where(hit, 1, (rng.random(len(hit)) < kept) / kept)[windows] * shown
     limits = np.ones(len(signals))
     for counted in (shown, clicked):
         totals = np.bincount(signals.owners, counted, len(signals))
@@ -194,8 +200,8 @@ def _trust(signals: Signals, sample: TrainingSample, params: ResponseParams) -> 
     return float(min(clicks[RESPONSE] / max(enough, 1e-30), 1))
 
 
-def _min_age(signals: Signals, params: ResponseParams) -> float:
-    """A shop that asks for windows once a period serves them later than the counts' time."""
+def _lead(signals: Signals, params: ResponseParams) -> float:
+    """A shop that makes its windows once a period shows them that much later. Its users' gaps tell."""
     gaps = np.diff(signals.records["time"][signals.showings])
     gaps = gaps[(np.diff(signals.owners[signals.showings]) == 0) & (gaps > 0)]
     return float(np.quantile(gaps, params.gap_quantile)) if len(gaps) else 0.0

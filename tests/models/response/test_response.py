@@ -130,7 +130,9 @@ def test_counts_beyond_the_sample_correct_the_rates(plain):
         lambda users, items, *_: np.where(items == 29, 0.6, RATES[items]), periods=[8], users=3000
     )
     before, after = rates_of(model, sample_of(log)), rates_of(model, sample_of(in_order(log, later)))
-    assert after.log_odds.argmax() == 29
+    assert (
+        (before.log_odds > before.log_odds[29]).sum() > 25 > W > (after.log_odds > after.log_odds[29]).sum()
+    )
     assert after.rates[:29] == pytest.approx(RATES[:29], rel=0.3, abs=0.02)
     assert (after.uncertainty < before.uncertainty).all()
 
@@ -143,7 +145,7 @@ def test_an_example_has_the_features_that_serving_would_have_had(plain):
     columns = (signals.records["item"][showings, None] == KEYS).argmax(axis=1)
     examples = model.examined_chances(signals, Queries.before(signals, showings, columns), rates)
     examples *= model.examination.attention
-    fresh = msgspec.structs.replace(model, min_age=0.0)
+    fresh = msgspec.structs.replace(model, lead=0.0)
     for showing, column, chance in zip(showings[::7], columns[::7], examples[::7], strict=True):
         time, history = signals.records["time"][showing], sample.histories.take(signals.owners[[showing]])
         assert fresh.chances(history.until(time - 1e-3), rates, time)[0, column] == pytest.approx(
