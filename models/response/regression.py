@@ -69,12 +69,22 @@ def fit(examples: Examples, examination: Examination, params: RegressionParams, 
 def fit_examination(examples: Examples, start: Examination, params: RegressionParams) -> Examination:
     """Fit the weights of the places.
 
-    The shelf put its best items first, and knew more than the features do. So an item's usual position at
-    the time is a feature here too, and the weights come from the same item in different places.
+    The shelf put its best items first, which must not pass for the places' own effect. So the regression
+    controls for the place that the features would have given each item, and for the item's usual place at the
+    time, since the shelf knew more than they do. The weights come from the showings that landed elsewhere.
     """
-    features = np.column_stack((examples.features, examples.usual_positions))
-    precisions = np.append(np.full(len(NAMES), params.control_precision), 1)
-    inside = features, np.append(weights_of(PRIOR, NAMES), 0), precisions
+    scores = examples.features @ weights_of(fit(examples, start, params).coefficients, NAMES)
+    order = np.lexsort((-scores, examples.windows))
+    ranks = np.empty(len(order))
+    ranks[order] = (
+        1 + np.arange(len(order)) - np.searchsorted(examples.windows[order], examples.windows[order])
+    )
+    controls = np.column_stack(
+        (np.log(ranks), ranks == 1, (scores - scores.mean()) ** 2, examples.usual_positions)
+    )
+    precisions = np.append(np.full(len(NAMES), params.control_precision), np.ones(controls.shape[1]))
+    prior = np.append(weights_of(PRIOR, NAMES), np.zeros(controls.shape[1]))
+    inside = np.hstack((examples.features, controls), dtype=np.float32), prior, precisions
     outside = positions.BASIS[examples.positions], *positions.prior(params)
     flat = structs.replace(start, places=np.ones_like(start.places))
     *_, slopes, fitted = _maximise(examples, inside, outside, flat, params)

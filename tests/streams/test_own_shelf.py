@@ -87,7 +87,10 @@ def test_an_untried_item_gets_some_windows_until_it_is_known_to_be_poor(shop):
 def test_a_new_kset_leaves_most_windows_as_they_were(shop):
     before, after = shop(), shop(events(("u1", "i3", END + 10)))
     assert after.live.version > before.live.version
-    assert np.mean([{*a} == {*b} for a, b in zip(before.windows(IDS), after.windows(IDS), strict=True)]) > 0.9
+    assert (
+        np.mean([len({*a} & {*b}) / W for a, b in zip(before.windows(IDS), after.windows(IDS), strict=True)])
+        > 0.96
+    )
 
 
 @pytest.mark.parametrize("train", [False, True])
