@@ -77,7 +77,7 @@ class ShelfSettings(msgspec.Struct, frozen=True, kw_only=True):
     ] = "members"
     members: Annotated[int, Meta(ge=1, le=100_000, description="Members sampled for one solve.")] = 2000
     explore: Annotated[
-        Share, Meta(description="Share of K given to untried items when all clicks come from the shelf.")
+        Share, Meta(description="The most of K that is given to uncertain items. 0: never explore.")
     ] = 0.1
 
     def __post_init__(self) -> None:

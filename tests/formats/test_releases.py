@@ -43,7 +43,7 @@ def test_a_state_folder_gives_the_same_answers(tmp_path):
     lines = map(json.loads, combk("window", "--state", state, *then["windows"]).splitlines())
     same_windows({line["user"]: line["items"] for line in lines}, then["windows"], then["kset"])
     with Engine(state, read_only=True) as engine:
-        assert msgspec.to_builtins(engine.live) == then["kset"]
+        assert msgspec.to_builtins(engine.live) == then["kset"] | {"position_weights": []}
         assert engine.aggregates().events == then["kset"]["events"]
         assert (len(engine.setup.catalogue), len(engine.setup.user_features)) == (60, 120)
         assert engine.setup.rules.banned == ("sku3",)
@@ -60,12 +60,16 @@ def test_a_state_folder_gives_the_same_answers(tmp_path):
 def test_a_state_folder_goes_on_and_can_be_rolled_back_to(tmp_path):
     state, then = unpacked("state", tmp_path) / "state", recorded("state")["kset"]
     start = seconds(then["event_time"])
-    rows = "".join(f"u{n % 120},rush,{start + 30 * n},{n % 50}\n" for n in range(1, 1000))
-    (more := tmp_path / "more.csv").write_text("user,item,time,all_dwell_time\n" + rows)
+    rows = "".join(
+        f"u{n % 120},rush,{start + 30 * n},{n % 50},{kind}\n"
+        for n in range(1, 1000)
+        for kind in ("click", "order")
+    )
+    (more := tmp_path / "more.csv").write_text("user,item,time,all_dwell_time,type\n" + rows)
     kset = json.loads(combk("run", RELEASE / "log.csv.gz", "--state", state, "--json"))
     assert kset["events"] == then["events"]  # it remembers what it has counted
     kset = json.loads(combk("run", more, "--state", state, "--json"))
-    assert (kset["events"], "rush" in kset["items"]) == (then["events"] + 999, True)
+    assert (kset["events"], "rush" in kset["items"]) == (then["events"] + 2 * 999, True)
     assert kset["model_version"] > then["model_version"]
     combk("shelf", "rollback", "--to", then["version"], "--state", state)
     with Engine(state, read_only=True) as engine:

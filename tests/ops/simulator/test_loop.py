@@ -6,6 +6,7 @@ from combk.ops.simulator.loop import Plan, closed_loop, play_period, trending
 from combk.ops.simulator.settings import ShopSettings
 from combk.ops.simulator.shop import Shop
 from combk.streams.records.events import TYPES
+from combk.streams.selection.exploration import shelf_share
 from combk.streams.serving.policies import FixedPolicy
 from combk.streams.settings import Settings
 
@@ -17,7 +18,7 @@ def test_strategies_get_the_same_shoppers_and_fold_their_own_events(site_wide):
     from_shelf = []
 
     def recording(engine):
-        from_shelf.append(engine.aggregates().counters.get("from_shelf", 0))
+        from_shelf.append(shelf_share(engine.aggregates()))
         return trending(engine)
 
     plan = Plan(warm_up=1, periods=20, site_wide=site_wide)
