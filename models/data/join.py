@@ -26,7 +26,7 @@ from .history import (
 MAX_CLICKS = 4096  # clicks and orders
 MAX_IMPRESSIONS = 1024
 MAX_OTHERS = 1024  # behaviour events and post-click features
-_MAX_ENTRIES = MAX_CLICKS + MAX_IMPRESSIONS + MAX_OTHERS
+MAX_ENTRIES = MAX_CLICKS + MAX_IMPRESSIONS + MAX_OTHERS
 
 # In place of a position, for an arrival that adds no entry.
 REPEATED = -1  # it has been counted
@@ -81,7 +81,7 @@ def _append(
     for index in range(len(arrivals)):
         user, arrival = users[index], arrivals[index]
         end = ends[user]
-        history = entries[max(starts[user], end - _MAX_ENTRIES) : end]
+        history = entries[max(starts[user], end - MAX_ENTRIES) : end]
         if arrival["kind"] != BEHAVIOUR_VALUE:  # a post-click feature is dropped with its event
             duplicate = _is_duplicate(history, arrival)
         if duplicate:
@@ -155,17 +155,33 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
 def _join_impression(history: Records, impression: np.void, attribution_window: float) -> None:
     impression["flags"] = SHOWN | (ON_SHELF if impression["origin"] & SHELF else 0)
     for entry in history:
-        if entry["flags"] & (CLICKED | PAIRED) == CLICKED and _may_join(
-            impression, entry, attribution_window
-        ):
-            impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
+        if entry["flags"] & CLICKED and _may_join(impression, entry, attribution_window):
+            if not entry["flags"] & PAIRED:
+                impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
+            elif not (_same_request(impression, entry) and _unpair(history, entry, attribution_window)):
+                continue
             _pair(impression, entry)
             return
 
 
 @kernel
+def _unpair(history: Records, click: np.void, attribution_window: float) -> bool:
+    """Free the impression of another request that a click took before its own came. Say if there was one."""
+    taken = -1
+    for position, entry in enumerate(history):
+        paired = entry["kind"] == IMPRESSION and entry["flags"] & PAIRED > 0
+        if paired and _may_join(entry, click, attribution_window):
+            if _same_request(entry, click):
+                return False
+            taken = position
+    if taken >= 0:
+        history[taken]["flags"] &= ~(PAIRED | UNSURE)
+    return taken >= 0
+
+
+@kernel
 def _join_click(history: Records, arrival: np.void, attribution_window: float) -> None:
-    first, impression, inherited = FIRST, -1, 0
+    first, impression, inherited, named = FIRST, -1, 0, False
     for position in range(len(history)):
         entry = history[position]
         if entry["item"] != arrival["item"]:
@@ -181,7 +197,9 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
         elif entry["kind"] == IMPRESSION and _may_join(entry, arrival, attribution_window):
             # A click that is sure to be the shelf's takes the impression from one that only may be.
             free = not flags & PAIRED or (flags & UNSURE > 0 and _is_sure(entry, arrival))
-            if free and not (impression >= 0 and _same_request(history[impression], arrival)):
+            if _same_request(entry, arrival):  # no other window will do, even if this one is taken
+                impression, named = position if free else impression if named else -1, True
+            elif free and not named:
                 impression = position
     arrival["flags"] = inherited or CLICKED | first | (SHOWN if impression < 0 else 0)
     if not inherited and impression >= 0:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Indices, Records, kernel
 from .history import CLICKED, EXCESS, IMPRESSION, Histories
+from .join import MAX_ENTRIES
 
 # Clicks on one item count once in this many periods. A whole period would drop half the clicks of someone who
 # comes back once a period, at no fixed time.
@@ -32,11 +33,12 @@ def _saturate(entries: Records, offsets: Indices, old_lengths: Indices, period: 
         start, end = offsets[user], offsets[user + 1]
         items = entries["item"][start:end].copy()  # most entries are of other items, and this scans faster
         for position in range(old_lengths[user], end - start):
-            history, entry = entries[start : start + position + 1], entries[start + position]
+            first = max(position - MAX_ENTRIES, 0)  # one batch may hold more of a user than a history keeps
+            history, entry = entries[start + first : start + position + 1], entries[start + position]
             if entry["kind"] == IMPRESSION:
-                _saturate_impression(history, items, period)
+                _saturate_impression(history, items[first:], period)
             elif entry["flags"] & CLICKED:
-                _saturate_click(history, items, period)
+                _saturate_click(history, items[first:], period)
                 if len(history) >= CRAWL_CLICKS and _is_crawl(history, period):
                     _flag_clicks(history, period, False)
 

@@ -95,6 +95,7 @@ class ItemEvidence(msgspec.Struct, frozen=True):
 
     def posterior(self, rows: Indices, live: LiveCounts) -> Posterior:
         means = np.exp(_prior_inputs(live) @ self.prior_weights) * self.category_lifts[rows]
+        means = np.minimum(means, 1)
         shapes = self.responses[rows] + live.responses + self.strength
         rates = shapes / (self.seen[rows] + live.seen + self.strength / means)
         fast = _lift(self.fast_responses[rows] + live.responses, (self.fast_seen[rows] + live.seen) * rates)

@@ -57,7 +57,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     tastes: Tastes
     evidence: ItemEvidence
     sampled: DecayedSums  # the sample's own part of the real-time counts of showings
-    audiences: Floats  # by item: the clicks that one of its recent showings was due, over the item's rate
+    exposures: Floats  # by item: the clicks that one of its recent showings was due, over the item's rate
     visits: Visits
 
     def position_weights(self, w: int) -> Floats:
@@ -73,13 +73,10 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
         if showings.values.sum() < sampled.values.sum():  # a state from release 0.1 began these counts late
             showings = sampled.scaled(1 / self.share)
         live = counts.site_counts(items, by_item, showings, self.attribution, self.share, size)
-        (responses, shown), (known_responses, known_shown) = (
-            counts.recent_evidence(items, each, self.attribution) for each in (showings, sampled)
-        )
+        responses, shown = counts.beyond_sample(items, by_item, showings, sampled, self.attribution)
+        seen = shown * self.exposures[rows]
         live = replace(
-            live,
-            responses=np.maximum(responses - known_responses, 0),
-            seen=np.maximum(shown - known_shown, 0) * self.audiences[rows],
+            live, responses=responses, seen=seen * counts.level(responses, seen * self.tastes.rates[rows])
         )
         posterior = self.evidence.posterior(rows, live)
         log_odds = ITEM(posterior) @ weights_of(self.coefficients, ITEM.names) + self.intercept

@@ -21,7 +21,7 @@ _LEVELS = 32  # int8 steps in a link of 1, which doubles the clicks
 class Neighbours(msgspec.Struct, frozen=True):
     """Links among the M most clicked of N items."""
 
-    places: Indices  # (N,) each item's row and column in `links`, or M
+    nodes: Indices  # (N,) each item's row and column in `links`, or M
     links: NDArray[np.int8]  # (M, M) from a clicked item to the item to score
 
     @classmethod
@@ -29,12 +29,12 @@ class Neighbours(msgspec.Struct, frozen=True):
         pairs, (users, items) = sums.pairs, sums.pairs.shape
         clicks = np.bincount(pairs.items, sums.clicks, items)[:-1]  # the last row stands for any other item
         kept = np.sort(np.argsort(-clicks, kind="stable")[: min(params.max_neighbours, (clicks > 0).sum())])
-        places = np.full(items, len(kept))
-        places[kept] = np.arange(len(kept))
+        nodes = np.full(items, len(kept))
+        nodes[kept] = np.arange(len(kept))
 
         def matrix(values: Floats) -> csr_array:
-            cells = np.flatnonzero((values > 0) & (places[pairs.items] < len(kept)))
-            positions = pairs.users[cells], places[pairs.items[cells]]
+            cells = np.flatnonzero((values > 0) & (nodes[pairs.items] < len(kept)))
+            positions = pairs.users[cells], nodes[pairs.items[cells]]
             return csr_array((values[cells].astype(np.float32), positions), (users, len(kept)))
 
         clicked, prior = sums.clicks > 0, FEATURE_PARAMS.user_prior
@@ -46,16 +46,16 @@ class Neighbours(msgspec.Struct, frozen=True):
         expected += np.outer(clickers @ sums.browsing, sums.shares[kept])
         links = ((clickers @ matrix(sums.clicks)).toarray() - expected) / (expected + params.link_prior)
         np.fill_diagonal(links, 0)
-        return cls(places, np.rint(_LEVELS * links).clip(max=127).astype(np.int8))
+        return cls(nodes, np.rint(_LEVELS * links).clip(max=127).astype(np.int8))
 
     def scores(self, signals: Signals, rows: Indices, queries: Queries, queried: Indices) -> Floats:
         """Return each pair's sum of links from the items clicked, over the root of their number."""
-        return _add_links(signals.records, self.places[rows], queries, self.places[queried], self.links)
+        return _add_links(signals.records, self.nodes[rows], queries, self.nodes[queried], self.links)
 
 
 @kernel
 def _add_links(
-    records: Records, places: Indices, queries: Queries, queried: Indices, links: NDArray[np.int8]
+    records: Records, nodes: Indices, queries: Queries, queried: Indices, links: NDArray[np.int8]
 ) -> Floats:
     scores = np.empty(len(queries.columns), np.float32)
     sums, added, count = np.empty(len(links) + 1, np.int32), np.empty(len(links) + 1, np.bool_), 0
@@ -63,9 +63,9 @@ def _add_links(
         if queries.restarts[moment]:
             sums[:], added[:], added[-1], count = 0, False, True, 0
         for index in range(queries.starts[moment], queries.ends[moment]):
-            place = places[index]
-            if records[index]["role"] in (RESPONSE, ORGANIC) and not added[place]:
-                added[place], count, row = True, count + 1, links[place]
+            node = nodes[index]
+            if records[index]["role"] in (RESPONSE, ORGANIC) and not added[node]:
+                added[node], count, row = True, count + 1, links[node]
                 for column in range(len(row)):
                     sums[column] += row[column]
         scale = 1 / (_LEVELS * np.sqrt(count + 1))

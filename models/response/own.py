@@ -63,6 +63,7 @@ def _sum(
         for record in records[queries.starts[moment] : queries.ends[moment]]:
             pair, role, seen = record["pair"], record["role"], record["seen"]
             totals[pair, role] += seen if role == SHOWING else 1
+            totals[pair, SHOWING] += role == RESPONSE and seen == 0  # for the one that the history let go
             for life in range(len(half_lives)):
                 if times[pair] > -np.inf:
                     fade = fading(record["time"] - times[pair], half_lives[life])

@@ -92,6 +92,8 @@ class RegressionParams:
     coefficient_precision: float = 30.0
     # Where the features only control for what the shelf knew, they are nearly free.
     control_precision: float = 4.0
+    # Holds each span's intercept near the overall level, where a span has few clicks.
+    level_precision: float = 2.0
     # The position weights start as the power law t ** slope. They may bend at each knot.
     slope: float = -0.5
     slope_precision: float = 2.0
@@ -115,11 +117,13 @@ class ResponseParams:
     # recent clicks are such. They fade at this half-life, so the forecast returns if showings stop.
     trusted_responses: float = 300
     trust_half_life: float = 16.0
-    min_trust: float = 0.02  # below this, it is not worth its cost
+    # At a lower weight than this there is no response model, since it would not be worth its cost.
+    min_trust: float = 0.02
     # Once the shelf has this many clicks, or most of them, impressions elsewhere no longer stand in for its.
     shelf_responses: int = 200
     # A shop marks its shelf's clicks if this share of them is marked. The rest are then site-wide ones.
     marked_share: float = 0.25
+    marks_half_life: float = 2.0  # short, so that a release that drops the marks is soon noticed
 
     # The items with the most signals. Any other is scored as a new one.
     max_items: int = 16_384
@@ -138,8 +142,8 @@ class ResponseParams:
     user_quantile: float = 0.9
     # The time from one of a user's windows to the next is seldom shorter than this quantile of it.
     gap_quantile: float = 0.1
-    # Pseudo-showings that shrink an item's audience toward the average.
-    audience_prior: float = 20.0
+    # Pseudo-showings that shrink an item's exposure toward the average.
+    exposure_prior: float = 20.0
 
     # A model is rejected only if it trails by this many standard errors, and by this much log-likelihood
     # per click. A current model older than this many periods is too stale to keep a new one out.

@@ -52,9 +52,9 @@ def fading(age: float, half_life: float) -> np.float32:
 
 
 @kernel
-def _first_of_its_time(times: Floats, places: Indices, floors: Indices) -> Indices:
-    firsts = places.copy()
-    for index in range(len(places)):
-        while firsts[index] > floors[index] and times[firsts[index] - 1] == times[places[index]]:
+def _first_of_its_time(times: Floats, indices: Indices, floors: Indices) -> Indices:
+    firsts = indices.copy()
+    for index in range(len(indices)):
+        while firsts[index] > floors[index] and times[firsts[index] - 1] == times[indices[index]]:
             firsts[index] -= 1
     return firsts

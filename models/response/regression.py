@@ -109,7 +109,7 @@ def _maximise(
     design = np.hstack((inside[0] - means, np.eye(count)[spans], outside[0]), dtype=np.float32)
     level = logit(np.clip(weights @ clicked / weights.sum(), 1e-6, 0.9))
     centre = np.concatenate((inside[1], np.full(count, level), outside[1]))
-    precisions = np.concatenate((inside[2], np.full(count, 0.01), outside[2]))
+    precisions = np.concatenate((inside[2], np.full(count, params.level_precision), outside[2]))
     windows = np.unique(examples.windows, return_inverse=True)[1]
 
     def evaluate(point: Floats) -> tuple[float, Floats, Floats]:

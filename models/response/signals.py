@@ -7,7 +7,18 @@ import msgspec
 import numpy as np
 
 from ..arrays import Floats, Indices, Mask, Records, kernel
-from ..data.history import CLICKED, EXCESS, IMPRESSION, ON_SHELF, ORDER, PAIRED, UNSURE, Histories
+from ..data.history import (
+    CLICK,
+    CLICKED,
+    EXCESS,
+    IMPRESSION,
+    ON_SHELF,
+    ORDER,
+    PAIRED,
+    SERVED,
+    UNSURE,
+    Histories,
+)
 from .params import FEATURE_PARAMS
 from .positions import Examination
 
@@ -19,7 +30,7 @@ SIGNAL = np.dtype(
         ("item", np.uint64),
         ("time", np.float64),
         ("pair", np.int32),  # numbers the user's distinct items, in the order of their keys
-        ("seen", np.float32),  # the chance that it was examined. A response has its showing's
+        ("seen", np.float32),  # the chance that it was examined. A response has its showing's, or 0
         ("weight", np.float32),  # as evidence for other users and items: less for each repeat, 0 for excess
         ("role", np.uint8),
         ("position", np.uint8),
@@ -35,6 +46,7 @@ _REPEATS = (
     FEATURE_PARAMS.repeats_per_click,
     FEATURE_PARAMS.half_lives[-1],
 )
+_NEARBY = 256  # entries: a click and its window arrive close together
 
 
 class Attribution(msgspec.Struct, frozen=True):
@@ -56,11 +68,12 @@ class Signals:
         cls, histories: Histories, attribution: Attribution, examination: Examination, period: float
     ) -> "Signals":
         entries, owners = histories.entries, histories.owners
+        times = _times(entries, histories.offsets)
         # Where times are equal, the showing comes before its click.
-        order = np.lexsort((entries["kind"] != IMPRESSION, entries["time"], owners))
+        order = np.lexsort((entries["kind"] != IMPRESSION, times, owners))
         records = np.zeros(len(entries) + np.count_nonzero(entries["kind"] == ORDER), SIGNAL)
         rules = attribution.shelf_only, attribution.trusts_unmarked
-        offsets = _read(entries, order, histories.offsets, records, rules, examination.places)
+        offsets = _read(entries, times, order, histories.offsets, records, rules, examination.places)
         signals = cls(offsets, records[: offsets[-1]])
         _discount_unclicked(signals.records, signals.owners, examination.unclicked_attention)
         by_pair = np.lexsort((signals.records["item"], signals.owners))
@@ -82,8 +95,31 @@ class Signals:
 
 
 @kernel
+def _times(entries: Records, offsets: Indices) -> Floats:
+    """A shop's clock may be behind the API's. A click before its own window would leak into its features."""
+    times = np.empty(len(entries))
+    for user in range(len(offsets) - 1):
+        for index in range(offsets[user], offsets[user + 1]):
+            click = entries[index]
+            times[index] = click["time"]
+            if click["kind"] == CLICK and click["flags"] & PAIRED and click["value"] == click["value"]:
+                for other in range(
+                    max(index - _NEARBY, offsets[user]), min(index + _NEARBY, offsets[user + 1])
+                ):
+                    entry = entries[other]
+                    if (
+                        entry["item"] == click["item"]
+                        and entry["value"] == click["value"]
+                        and entry["origin"] & SERVED
+                    ):
+                        times[index] = max(times[index], entry["time"])
+    return times
+
+
+@kernel
 def _read(
     entries: Records,
+    times: Floats,
     order: Indices,
     offsets: Indices,
     records: Records,
@@ -106,7 +142,7 @@ def _read(
             ):
                 if applies:
                     record = records[size]
-                    record["item"], record["time"], record["role"] = entry["item"], entry["time"], role
+                    record["item"], record["time"], record["role"] = entry["item"], times[order[index]], role
                     record["position"], record["seen"] = entry["position"], places[entry["position"]]
                     record["excess"], record["clicked"] = flags & EXCESS > 0, role == SHOWING and joined
                     size += 1
@@ -148,7 +184,7 @@ def _weigh(
         elif record["role"] != PURCHASE:
             repeats += per_click
         if record["role"] == RESPONSE and showing < 0:  # the history has let its showing go
-            record["role"], record["weight"] = ORGANIC, 0
+            record["weight"], record["seen"] = 0, 0
         elif record["role"] == RESPONSE:
             records[showing]["weight"] *= not record["excess"]
             record["weight"], record["seen"] = records[showing]["weight"], records[showing]["seen"]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Indices, Keys, find
+from ..arrays import Indices, Keys, Records, find
 from ..data.counters import item_sums, showing_sums
 from ..data.decayed import DecayedSums
+from ..data.history import IMPRESSION, PAIRED, Histories
 from ..data.sample import TrainingSample
 from . import counts
 from .features import Tastes
@@ -45,6 +46,7 @@ class Snapshots:
         self._pairs = Pairs.of(signals, self.rows, len(self._categories))
         self._topics = TopicTrainer(self._pairs, self._categories, params.tastes, rng)
         self._usual_rate = float(signals.records["clicked"][signals.showings].mean())
+        self._entries = _with_their_impressions(sample.histories)
         self._until, self._sums = -np.inf, list[list[DecayedSums]]([[], []])
 
     def before(self, time: float) -> Snapshot:
@@ -77,20 +79,29 @@ class Snapshots:
             self._topics.fit(sums),
             Neighbours.fit(sums, params.tastes),
         )
-        return Snapshot(evidence, posterior, tastes, showings)
+        return Snapshot(evidence, posterior, tastes, showings.where(find(self._items, showings.keys) >= 0))
 
     def _count(self, time: float, now: float) -> list[DecayedSums]:
         """The real-time counts, as the stream would hold them for the sample's users."""
-        entries = self._sample.histories.entries
+        entries = self._entries
         new, self._until = entries.compress((entries["time"] >= self._until) & (entries["time"] < time)), time
         for parts, count in zip(self._sums, (item_sums, showing_sums), strict=True):
             parts[:] = [DecayedSums.merge([*parts, count(new, now, self._sample.period)])]
         return [parts[0] for parts in self._sums]
 
 
+def _with_their_impressions(histories: Histories) -> Records:
+    """The entries, less the clicks whose impressions the history has let go. Both then count as live ones."""
+    entries, owners, oldest = histories.entries, histories.owners, np.full(len(histories), np.inf)
+    shown = entries["kind"] == IMPRESSION
+    np.minimum.at(oldest, owners[shown], entries["time"][shown])
+    return entries.compress((entries["flags"] & PAIRED == 0) | (entries["time"] >= oldest[owners]))
+
+
 def _vocabulary(sample: TrainingSample, signals: Signals, limit: int) -> Keys:
-    """The items with the most signals, and then those that are only described."""
-    keys, sizes = np.unique(signals.records["item"], return_counts=True)
+    """The items with the most recent signals, and then those that are only described."""
+    keys, codes = np.unique(signals.records["item"], return_inverse=True)
+    sizes = np.bincount(codes, 1 / (1 + (sample.now - signals.records["time"]).clip(0) / sample.period))
     described = np.setdiff1d(np.fromiter(sample.item_features, np.uint64), keys)
     return np.sort(np.concatenate((keys[np.argsort(-sizes, kind="stable")], described))[:limit])
 

@@ -7,7 +7,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..arrays import Floats, Indices
-from ..data.history import ON_SHELF, PAIRED, UNSURE, counted_clicks
+from ..data.history import IMPRESSION, ON_SHELF, PAIRED, UNSURE, counted_clicks
+from ..data.join import MAX_IMPRESSIONS
 from ..data.sample import TrainingSample
 from . import gate, positions, regression
 from .features import ITEM, NAMES, USER, Features
@@ -16,7 +17,7 @@ from .params import DEFAULT_PARAMS, ResponseParams
 from .positions import Examination
 from .queries import Queries
 from .regression import Examples, Fit
-from .signals import ORGANIC, RESPONSE, Attribution, Signals
+from .signals import ORGANIC, RESPONSE, SHOWING, Attribution, Signals
 from .snapshots import Snapshot, Snapshots
 from .visits import Visits, recent_visits
 
@@ -32,6 +33,7 @@ def train_response_model(
     """
     if (attribution := _attribution(sample, params)) is None:
         return None
+    sample = _settled(sample)
     if previous and previous.period != sample.period:
         previous = None
     with threadpool_limits(1):  # sums then round alike, and the stream keeps its cores
@@ -43,13 +45,25 @@ def train_response_model(
 
 def _attribution(sample: TrainingSample, params: ResponseParams) -> Attribution | None:
     entries = sample.histories.entries
-    flags = entries["flags"][counted_clicks(entries) & (entries["flags"] & PAIRED > 0)]
-    unsure, on_shelf = (int(np.count_nonzero(flags & flag)) for flag in (UNSURE, ON_SHELF))
-    trusts_unmarked = on_shelf - unsure < params.marked_share * on_shelf
-    elsewhere, shelf = len(flags) - on_shelf, on_shelf - (0 if trusts_unmarked else unsure)
-    if shelf + elsewhere < params.min_responses:
+    entries = entries.compress(counted_clicks(entries) & (entries["flags"] & PAIRED > 0))
+    if len(entries) < params.min_responses:
         return None
-    return Attribution(shelf >= min(params.shelf_responses, elsewhere), trusts_unmarked)
+    on_shelf, unsure = entries["flags"] & ON_SHELF > 0, entries["flags"] & UNSURE > 0
+    ages = (entries["time"].max() - entries["time"]) / sample.period
+    latest, recent = np.exp2(-ages / params.marks_half_life), np.exp2(-ages / params.trust_half_life)
+    trusts_unmarked = bool(latest @ (on_shelf & ~unsure) < params.marked_share * (latest @ on_shelf))
+    shelf, elsewhere = recent @ (on_shelf & (trusts_unmarked | ~unsure)), recent @ ~on_shelf
+    return Attribution(bool(shelf >= min(params.shelf_responses, elsewhere)), trusts_unmarked)
+
+
+def _settled(sample: TrainingSample) -> TrainingSample:
+    """Leave out the impressions after the last one that was clicked. Their clicks may be on their way."""
+    entries = sample.histories.entries
+    shown = entries["kind"] == IMPRESSION
+    last = entries["time"][shown & (entries["flags"] & PAIRED > 0)].max(initial=-np.inf)
+    return msgspec.structs.replace(
+        sample, histories=sample.histories.where(~shown | (entries["time"] <= last))
+    )
 
 
 def _train(
@@ -80,6 +94,8 @@ def _train(
             spans.append(
                 _examples(signals, showings, snapshots.rows, snapshot, weights, usual, number, sample)
             )
+    if not spans:
+        return None
     snapshot = snapshots.before(np.inf)
 
     # 2. Personalise only if that holds up on the last span, in a fit that has not seen it.
@@ -115,7 +131,7 @@ def _train(
         tastes=snapshot.tastes,
         evidence=snapshot.evidence,
         sampled=snapshot.showings,
-        audiences=_audiences(
+        exposures=_exposures(
             fit, Examples.join(spans[-2:]), snapshots.rows, len(snapshot.tastes.rates), params
         ),
         visits=_visits(signals, sample, params),
@@ -148,6 +164,14 @@ def _weights(signals: Signals, params: ResponseParams, rng: np.random.Generator)
     hit = np.bincount(windows, clicked) > 0
     kept = min(params.unclicked_per_clicked * hit[windows][shown].mean(), 1)
     weights = np.where(hit, 1, (rng.random(len(hit)) < kept) / kept)[windows] * shown
+    # In a history that has let impressions go, the earliest that are left lack the past that serving saw.
+    full = (
+        np.bincount(signals.owners, signals.records["role"] == SHOWING, len(signals)) > 0.9 * MAX_IMPRESSIONS
+    )
+    earlier: Indices = np.cumsum(shown) - shown
+    weights *= ~full[signals.owners] | (
+        earlier - earlier[signals.offsets[signals.owners]] >= MAX_IMPRESSIONS // 2
+    )
     limits = np.ones(len(signals))
     for counted in (shown, clicked):
         totals = np.bincount(signals.owners, counted, len(signals))
@@ -207,14 +231,14 @@ def _lead(signals: Signals, params: ResponseParams) -> float:
     return float(np.quantile(gaps, params.gap_quantile)) if len(gaps) else 0.0
 
 
-def _audiences(fit: Fit, latest: Examples, rows: Indices, size: int, params: ResponseParams) -> Floats:
+def _exposures(fit: Fit, latest: Examples, rows: Indices, size: int, params: ResponseParams) -> Floats:
     """What its places and its viewers have lately made of each item's rate."""
     prediction = fit.predict(latest)
     factors = prediction.chances * prediction.attention / np.exp(latest.features[:, NAMES.index("item.rate")])
     usual, rows = np.average(factors, weights=latest.weights), rows[latest.showings]
-    totals = np.bincount(rows, factors * latest.weights, size) + usual * params.audience_prior
-    audiences: Floats = totals / (np.bincount(rows, latest.weights, size) + params.audience_prior)
-    return audiences
+    totals = np.bincount(rows, factors * latest.weights, size) + usual * params.exposure_prior
+    exposures: Floats = totals / (np.bincount(rows, latest.weights, size) + params.exposure_prior)
+    return exposures
 
 
 def _visits(signals: Signals, sample: TrainingSample, params: ResponseParams) -> Visits:

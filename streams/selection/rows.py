@@ -85,7 +85,8 @@ class Rows:
     def _member_responses(self) -> Floats:
         (response, rates), histories, now = self._response, self._members.histories, self.features.now
         windows = response.visits.showings(histories, now, response.period) / self.shelf.w
-        return response.chances(histories, rates, now) * windows[:, None].astype(np.float32)
+        clicks = response.chances(histories, rates, now) * windows[:, None].astype(np.float32)
+        return bounded_rows(clicks) if len(clicks) else clicks
 
     def _group_responses(self) -> Floats:
         """The mean of a group's sampled members. A stranger counts as one more, so none is empty."""

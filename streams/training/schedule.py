@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from ..settings import ModelSettings, Settings
 from ..state.models import Models
 
-GROUPS_PERIODS = 24
+# A network that only gives the groups is trained again when the events have grown so much, or after so long.
+GROUPS_GROWTH, GROUPS_PERIODS = 4, 24
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class TrainingInputs:
 
 def click_model_is_due(models: Models, events: int, now: float, settings: Settings) -> bool:
     """Where the response model ranks alone, the click model only gives the groups, and they change slowly."""
-    if models.click_settings != settings.model or events >= 2 * models.click_events:
+    if models.click_settings != settings.model or events >= GROUPS_GROWTH * models.click_events:
         return True
     return now >= models.click_model.time + GROUPS_PERIODS * settings.ingest.period
 

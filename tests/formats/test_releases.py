@@ -83,7 +83,7 @@ def test_the_topics_give_the_same_answers_and_go_on(tmp_path):
     then, state = recorded("topics"), unpacked("worker", tmp_path) / "state"
     with Kafka(unpacked("topics", tmp_path / "kafka"), properties={"log.retention.ms": -1}) as kafka:
         broker, env = Broker(broker=kafka.address), {"COMBK_BROKER": kafka.address, "COMBK_STATE": str(state)}
-        assert msgspec.to_builtins(next(follow(broker))) == then["kset"]
+        assert msgspec.to_builtins(next(follow(broker))) == then["kset"] | {"position_weights": []}
         assert json.loads(combk("shelf", "status", "--json", env=env)) == then["status"]
         assert "runs under --period 2h" in combk("worker", "--period", "1h", env=env, fails=True)
 

@@ -136,3 +136,10 @@ def test_the_network_is_left_alone_while_the_response_model_ranks(shop):
     assert (later.click_model.encoder.version, later.forecast_version) == (first.version, first.version + 1)
     regrouped = shop(train=True, settings=SETTINGS.updated(groups=2)).broadcast.models
     assert len(regrouped.click_model.encoder.centres) == 2
+
+
+@pytest.mark.parametrize("clicks", [1, 3, 16])
+def test_one_accounts_site_wide_clicks_do_not_promote_an_item_that_was_never_shown(shop, clicks):
+    drip = events(*(("bot", "junk", END - 1801 * n) for n in reversed(range(clicks))))
+    untried = share_with("junk", shop(catalogue={"junk": Item("junk")}))
+    assert share_with("junk", shop(drip)) < untried + 0.1

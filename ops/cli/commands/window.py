@@ -23,7 +23,7 @@ _BATCH = 5000
 def command(names: tuple[str, ...], users: TextIO | None, state: Path) -> None:
     """Print each user's personal window, as JSON Lines.
 
-    An unknown user gets the default window.
+    An unknown user gets the default window, varied by exploration.
     """
     from ....streams.embedded import Engine
 

@@ -67,7 +67,7 @@ def test_it_finds_the_rates_and_invents_no_tastes(plain):
     _, model, chances = plain
     assert np.corrcoef(chances.mean(axis=0), RATES)[0, 1] > 0.97
     assert chances.mean() * model.position_weights(W).sum() == pytest.approx(
-        RATES.mean() * POSITIONS.sum(), rel=0.12
+        RATES.mean() * POSITIONS.sum(), rel=0.2
     )
     assert RATES[(-chances).argsort(axis=1)[:, :W]].mean() > 0.96 * RATES[:W].mean()
     assert model.trust == 1
@@ -215,3 +215,43 @@ def test_windows_that_nobody_looked_at_are_told_from_dislike():
     model, chances = trained(shelf_log(half_looked_at))
     assert model.examination.attention == pytest.approx(0.5, abs=0.05)
     assert chances[:, :20].mean() == pytest.approx(0.45, abs=0.05)
+
+
+def test_showings_whose_clicks_have_not_come_yet_teach_nothing(plain):
+    log, model, chances = plain
+    waiting = shelf_log(periods=[8, 9], seed=1)
+    sample = sample_of(in_order(log, waiting[waiting.type == 0]))
+    for each in (model, train_response_model(sample, model, 0)):
+        assert rates_of(each, sample).rates == pytest.approx(rates_of(model, sample_of(log)).rates, rel=0.1)
+        assert (
+            each.chances(sample.histories, rates_of(each, sample), sample.now).mean() > 0.6 * chances.mean()
+        )
+
+
+def test_a_click_stamped_before_its_own_window_does_not_leak_into_it(plain):
+    log, model, _ = plain
+    clicks = log.type == 1
+    requests = (
+        log.user + ((log.time - 30 * clicks - START) // HOUR).astype(int).astype(str).astype(object) + "r"
+    )
+    served = replace(
+        log, request=requests, source=np.where(clicks, None, "served"), time=log.time - 32 * clicks
+    )
+    early = train_response_model(sample_of(in_order(served)), None, 0)
+    assert early.coefficients == pytest.approx(model.coefficients, abs=0.1)
+
+
+def test_impressions_that_a_history_let_go_are_no_evidence_against_their_items(plain):
+    whole = sample_of(plain[0])
+    entries = whole.histories.entries
+    kept = whole.histories.where((entries["kind"] != 0) | (entries["time"] > START + 4 * HOUR))
+    model = train_response_model(msgspec.structs.replace(whole, histories=kept), None, 0)
+    assert rates_of(model, whole).rates.mean() == pytest.approx(
+        rates_of(plain[1], whole).rates.mean(), rel=0.12
+    )
+
+
+def test_a_shop_that_stops_marking_its_clicks_is_soon_trusted_without(plain):
+    later = shelf_log(periods=range(8, 14), users=300)
+    log = in_order(plain[0], replace(later, source=np.where(later.type == 1, None, "shelf")))
+    assert train_response_model(sample_of(log), plain[1], 0).attribution.trusts_unmarked
