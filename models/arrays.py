@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+import msgspec
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,15 @@ def ranges(starts: Indices, lengths: Indices) -> Indices:
     """Concatenate `range(start, start + length)` over all pairs."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def all_finite(value: object) -> bool:
+    """Whether a model holds no NaN and no infinity, at any depth."""
+    if isinstance(value, msgspec.Struct):
+        return all(map(all_finite, msgspec.structs.astuple(value)))
+    if isinstance(value, dict):
+        return all(map(all_finite, value.values()))
+    return not isinstance(value, float | np.ndarray) or bool(np.isfinite(value).all())
 
 
 def rowwise_matmul(rows: Floats, matrix: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """Compares response models on the latest showings."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -87,11 +86,3 @@ def reject_if_worse(
             f"it is worse than the current one on recent showings, by {-(comparison.gain or 0):.3f}"
             " in log-likelihood per click"
         )
-
-
-def reject_unless_finite(parts: Iterable[object]) -> None:
-    for part in parts:
-        if isinstance(part, msgspec.Struct | dict):
-            reject_unless_finite(part.values() if isinstance(part, dict) else msgspec.structs.astuple(part))
-        elif isinstance(part, float | np.ndarray) and not np.isfinite(part).all():
-            raise ResponseRejectedError("its weights are not finite")

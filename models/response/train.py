@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..arrays import Floats, Indices
+from ..arrays import Floats, Indices, all_finite
 from ..data.history import IMPRESSION, ON_SHELF, PAIRED, UNSURE, counted_clicks
 from ..data.join import MAX_IMPRESSIONS
 from ..data.sample import TrainingSample
@@ -136,7 +136,8 @@ def _train(
         ),
         visits=_visits(signals, sample, params),
     )
-    gate.reject_unless_finite(msgspec.structs.astuple(model))
+    if not all_finite(model):
+        raise gate.ResponseRejectedError("its weights are not finite")
     return model
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from ..arrays import all_finite
 from ..data.clock import TrafficClock
 from ..data.history import counted_clicks
 from ..data.sample import Progress, TrainingSample, no_progress
@@ -60,7 +61,7 @@ def train(
             model = _train(sample, settings, version, previous, params, np.random.default_rng(seed), progress)
     except FloatingPointError:
         raise ModelRejectedError("the network's weights are not finite") from None
-    if not _finite(model):
+    if not all_finite(model):
         raise ModelRejectedError("the forecast's weights are not finite")
     return model
 
@@ -161,14 +162,6 @@ def _reject_if_worse(
             f"it is worse than model {current.encoder.version} on recent events,"
             f" by {loss:.3f} in log-likelihood per click"
         )
-
-
-def _finite(value: object) -> bool:
-    if isinstance(value, msgspec.Struct):
-        return all(map(_finite, msgspec.structs.astuple(value)))
-    if isinstance(value, dict):
-        return all(map(_finite, value.values()))
-    return not isinstance(value, float | np.ndarray) or bool(np.isfinite(value).all())
 
 
 @contextmanager

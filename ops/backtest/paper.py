@@ -53,9 +53,7 @@ def forecast_policy(engine: Engine, problem: SelectionProblem, settings: Setting
 def at_width(engine: Engine, problem: SelectionProblem, w: int) -> SelectionProblem:
     """The same problem with the position weights of a window of `w`."""
     models = engine.broadcast.models
-    if models is None or models.response_model is None:
-        return problem
-    positions = models.response_model.position_weights(w) ** models.response_model.trust
+    positions = models.position_weights(w) if models else None
     return replace(problem, scored=structs.replace(problem.scored, positions=positions))
 
 

@@ -116,7 +116,7 @@ def build_problem(
             clock=clock,
             watermark=aggregates.time,
             rates=rates,
-            positions=response.position_weights(shelf.w) ** response.trust if response else None,
+            positions=models.position_weights(shelf.w) if models else None,
             spread=None if spread is None else spread[chosen],
         ),
         preferences=rows[0],

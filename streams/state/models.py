@@ -43,6 +43,10 @@ class Models(msgspec.Struct, frozen=True, kw_only=True):
         """The response model's weight against the forecast."""
         return self.response_model.trust if self.response_model else 0.0
 
+    def position_weights(self, w: int) -> Floats | None:
+        """Those of the response model, as far as it has weight. The forecast counts all places alike."""
+        return self.response_model.position_weights(w) ** self.trust if self.response_model else None
+
     @property
     def objective(self) -> str:
         return self.value_model.objective if self.value_model else "clicks"

@@ -5,6 +5,7 @@ from itertools import permutations
 
 import pytest
 
+from combk.models.data.counters import SHOWING_COLUMNS, Showing
 from combk.models.data.history import (
     CLICK,
     CLICKED,
@@ -113,3 +114,20 @@ def test_an_id_repeats_only_with_the_same_type_and_item(fold):
     _, clicks, aggregates = fold(click(id="e1"), order, order | {"items": ["c", "d"]}, click(id="e1"))
     counted = [aggregates.counters[name] for name in ("events/order", "rejected/repeated")]
     assert (having(clicks, CLICKED), counted) == ([True], [3, 2])
+
+
+def test_a_click_joins_its_own_window_and_no_other_in_any_order(fold):
+    for records in permutations([served(0, "r1", ["b"]), served(5, "r2", ["b"]), click(request="r2")]):
+        shown, clicks, aggregates = fold(*records)
+        assert shown["time"][having(shown, PAIRED)].tolist() == [START + 5]
+        assert (having(clicks, ON_SHELF), having(clicks, UNSURE)) == ([True], [False])
+        counts = dict(zip(SHOWING_COLUMNS, aggregates.showing_counts.values.sum(axis=0), strict=True))
+        kinds = Showing.ON_SHELF, Showing.SURE_CLICK, Showing.UNSURE_CLICK
+        assert [counts[kind, 4] for kind in kinds] == pytest.approx([2, 1, 0], abs=0.01)
+
+
+def test_a_double_click_does_not_take_an_earlier_window(fold):
+    shown, *_ = fold(
+        served(0, "r1", ["b"]), served(5, "r2", ["b"]), click(request="r2"), click(11, request="r2")
+    )
+    assert having(shown, PAIRED) == [False, True]
