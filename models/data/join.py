@@ -28,6 +28,10 @@ MAX_IMPRESSIONS = 1024
 MAX_OTHERS = 1024  # behaviour events and post-click features
 MAX_ENTRIES = MAX_CLICKS + MAX_IMPRESSIONS + MAX_OTHERS
 
+# Seconds by which a click that says it is the shelf's may precede its impression. Any other click may be
+# what led to the page with that impression.
+MAX_SKEW = 60.0
+
 # In place of a position, for an arrival that adds no entry.
 REPEATED = -1  # it has been counted
 MERGED = -2  # it is the other record of an impression that was both served and reported
@@ -158,14 +162,16 @@ def _join_impression(history: Records, impression: np.void, attribution_window: 
         if entry["flags"] & CLICKED and _may_join(impression, entry, attribution_window):
             if not entry["flags"] & PAIRED:
                 impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
-            elif not (_same_request(impression, entry) and _unpair(history, entry, attribution_window)):
+            elif not (
+                _same_request(impression, entry) and _unpair(history, impression, entry, attribution_window)
+            ):
                 continue
             _pair(impression, entry)
             return
 
 
 @kernel
-def _unpair(history: Records, click: np.void, attribution_window: float) -> bool:
+def _unpair(history: Records, impression: np.void, click: np.void, attribution_window: float) -> bool:
     """Free the impression of another request that a click took before its own came. Say if there was one."""
     taken = -1
     for position, entry in enumerate(history):
@@ -175,7 +181,10 @@ def _unpair(history: Records, click: np.void, attribution_window: float) -> bool
                 return False
             taken = position
     if taken >= 0:
-        history[taken]["flags"] &= ~(PAIRED | UNSURE)
+        freed = history[taken]
+        if not freed["flags"] & SHOWN:  # the click has counted as its impression, and now does as its own
+            impression["flags"] &= ~SHOWN
+        freed["flags"] = freed["flags"] & ~(PAIRED | UNSURE) | SHOWN
     return taken >= 0
 
 
@@ -199,7 +208,7 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
             free = not flags & PAIRED or (flags & UNSURE > 0 and _is_sure(entry, arrival))
             if _same_request(entry, arrival):  # no other window will do, even if this one is taken
                 impression, named = position if free else impression if named else -1, True
-            elif free and not named:
+            elif free and not named and (age >= 0 or impression < 0):
                 impression = position
     arrival["flags"] = inherited or CLICKED | first | (SHOWN if impression < 0 else 0)
     if not inherited and impression >= 0:
@@ -227,7 +236,8 @@ def _may_join(impression: np.void, click: np.void, attribution_window: float) ->
         return True
     origins = impression["origin"] | click["origin"]
     apart = origins & SHELF > 0 and origins & ELSEWHERE > 0
-    return not apart and 0 <= age <= attribution_window
+    skew = MAX_SKEW if impression["origin"] & click["origin"] & SHELF else 0
+    return not apart and -skew <= age <= attribution_window
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Floats, Keys
+from ..arrays import Floats, Keys, Mask
 from ..data.counters import ITEM_COLUMNS, SHOWING_COLUMNS, Showing
 from ..data.decayed import DecayedSums
 from ..data.history import CLICKED, FIRST
@@ -57,6 +57,12 @@ def beyond_sample(
     )
     responses = counts[:, _responses(attribution, _EVIDENCE)].sum(axis=1)
     return responses.clip(0, _most_clicks(items, by_item, _EVIDENCE)), counts[:, shown].sum(axis=1).clip(0)
+
+
+def has_clickers(items: Keys, by_item: DecayedSums) -> Mask:
+    """Mark the items that more than one user has lately clicked for the first time."""
+    marked: Mask = by_item.get(items)[:, ITEM_COLUMNS.index((FIRST, 4))] > 1.01
+    return marked
 
 
 def level(responses: Floats, expected: Floats) -> float:

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from ..arrays import Floats, Indices, Keys
+from ..arrays import Floats, Indices, Keys, Mask
 from ..data.clock import TrafficClock
 from ..data.decayed import DecayedSums
 from ..data.history import Histories
@@ -19,6 +19,7 @@ from .signals import Attribution, Signals
 from .visits import Visits
 
 _BLOCK = 32_768  # pairs scored at a time, so that their features stay in cache
+_UNVOUCHED = 0.001  # of its rate, which puts such an item last
 
 
 class ItemRates(msgspec.Struct, frozen=True):
@@ -58,6 +59,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     evidence: ItemEvidence
     sampled: DecayedSums  # the sample's own part of the real-time counts of showings
     exposures: Floats  # by item: the clicks that one of its recent showings was due, over the item's rate
+    is_common: Mask  # by item: more than one user has met it
     visits: Visits
 
     def position_weights(self, w: int) -> Floats:
@@ -65,9 +67,17 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
         return self.examination.window_weights(w)
 
     def item_rates(
-        self, items: Keys, by_item: DecayedSums, showings: DecayedSums, clock: TrafficClock
+        self,
+        items: Keys,
+        by_item: DecayedSums,
+        showings: DecayedSums,
+        clock: TrafficClock,
+        listed: Mask | bool = True,
     ) -> ItemRates:
-        """Update the rates by the real-time counts: other users' than the sample's, and later ones."""
+        """Update the rates by the real-time counts: other users' than the sample's, and later ones.
+
+        An item that is not `listed` in the catalogue, and that only one user has met, may be a mistyped id.
+        """
         rows, size = self.tastes.rows_of(items), len(self.tastes.rates)
         sampled = clock.add([self.sampled])
         if showings.values.sum() < sampled.values.sum():  # a state from release 0.1 began these counts late
@@ -81,7 +91,15 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
         posterior = self.evidence.posterior(rows, live)
         log_odds = ITEM(posterior) @ weights_of(self.coefficients, ITEM.names) + self.intercept
         uncertainty = (1 - posterior.rates).clip(0.1) / np.sqrt(posterior.shapes)  # a chance cannot pass 1
-        return ItemRates(items, posterior.rates, log_odds.astype(np.float32), uncertainty.astype(np.float32))
+        doubt = np.where(
+            listed | self.is_common[rows] | counts.has_clickers(items, by_item), 1, _UNVOUCHED
+        ).astype(np.float32)
+        return ItemRates(
+            items,
+            posterior.rates * doubt,
+            (log_odds + np.log(doubt)).astype(np.float32),
+            uncertainty.astype(np.float32),
+        )
 
     def chances(self, histories: Histories, items: ItemRates, now: float) -> Floats:
         """Return the chance that each user clicks each item if it is in the first place, (users, N)."""

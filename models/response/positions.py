@@ -34,6 +34,11 @@ class Examination(msgspec.Struct, frozen=True):
     def at_first(cls, params: RegressionParams) -> "Examination":
         return cls(np.exp(BASIS @ prior(params)[0]), params.attention, params.attention)
 
+    @property
+    def is_by_position(self) -> bool:
+        """False if the showings gave no positions."""
+        return bool((self.places != 1).any())
+
     def window_weights(self, w: int) -> Floats:
         """Return the weights of a window's W places. They never rise, since a window comes best first."""
         return np.minimum.accumulate(self.places[np.arange(1, w + 1).clip(max=MAX_POSITION)])

@@ -73,6 +73,8 @@ def fit_examination(examples: Examples, start: Examination, params: RegressionPa
     controls for the place that the features would have given each item, and for the item's usual place at the
     time, since the shelf knew more than they do. The weights come from the showings that landed elsewhere.
     """
+    if not examples.positions.any():
+        return structs.replace(start, places=np.ones_like(start.places))
     scores = examples.features @ weights_of(fit(examples, start, params).coefficients, NAMES)
     order = np.lexsort((-scores, examples.windows))
     ranks = np.empty(len(order))

@@ -8,17 +8,17 @@ import numpy as np
 
 from ..arrays import Floats, Indices, Mask, Records, kernel
 from ..data.history import (
-    CLICK,
     CLICKED,
     EXCESS,
     IMPRESSION,
     ON_SHELF,
     ORDER,
     PAIRED,
-    SERVED,
+    SHELF,
     UNSURE,
     Histories,
 )
+from ..data.join import MAX_SKEW
 from .params import FEATURE_PARAMS
 from .positions import Examination
 
@@ -102,17 +102,22 @@ def _times(entries: Records, offsets: Indices) -> Floats:
         for index in range(offsets[user], offsets[user + 1]):
             click = entries[index]
             times[index] = click["time"]
-            if click["kind"] == CLICK and click["flags"] & PAIRED and click["value"] == click["value"]:
-                for other in range(
-                    max(index - _NEARBY, offsets[user]), min(index + _NEARBY, offsets[user + 1])
-                ):
-                    entry = entries[other]
-                    if (
-                        entry["item"] == click["item"]
-                        and entry["value"] == click["value"]
-                        and entry["origin"] & SERVED
-                    ):
-                        times[index] = max(times[index], entry["time"])
+            if not (click["flags"] & PAIRED and click["kind"] != IMPRESSION):
+                continue
+            if not (click["origin"] & SHELF or click["value"] == click["value"]):  # it names no request
+                continue
+            nearest = np.inf  # from the click to the closest clicked impression of its item
+            for other in range(max(index - _NEARBY, offsets[user]), min(index + _NEARBY, offsets[user + 1])):
+                entry = entries[other]
+                if entry["item"] == click["item"] and entry["kind"] == IMPRESSION and entry["flags"] & PAIRED:
+                    gap = entry["time"] - click["time"]
+                    if entry["value"] == click["value"]:
+                        nearest = gap
+                        break
+                    if abs(gap) < abs(nearest) and gap <= MAX_SKEW:
+                        nearest = gap
+            if 0 < nearest < np.inf:
+                times[index] += nearest
     return times
 
 

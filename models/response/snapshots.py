@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Indices, Keys, Records, find
+from ..arrays import Indices, Keys, Mask, Records, find
 from ..data.counters import item_sums, showing_sums
 from ..data.decayed import DecayedSums
 from ..data.history import IMPRESSION, PAIRED, Histories
@@ -80,6 +80,12 @@ class Snapshots:
             Neighbours.fit(sums, params.tastes),
         )
         return Snapshot(evidence, posterior, tastes, showings.where(find(self._items, showings.keys) >= 0))
+
+    def common(self) -> Mask:
+        """Mark the items that are in more than one user's history."""
+        common = np.bincount(self._pairs.items, minlength=len(self._categories)) > 1
+        common[-1] = False
+        return common
 
     def _count(self, time: float, now: float) -> list[DecayedSums]:
         """The real-time counts, as the stream would hold them for the sample's users."""

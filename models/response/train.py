@@ -134,6 +134,7 @@ def _train(
         exposures=_exposures(
             fit, Examples.join(spans[-2:]), snapshots.rows, len(snapshot.tastes.rates), params
         ),
+        is_common=snapshots.common(),
         visits=_visits(signals, sample, params),
     )
     if not all_finite(model):
@@ -243,12 +244,17 @@ def _exposures(fit: Fit, latest: Examples, rows: Indices, size: int, params: Res
 
 
 def _visits(signals: Signals, sample: TrainingSample, params: ResponseParams) -> Visits:
-    """Share out the last period's showings, or the whole sample's if it is shorter."""
+    """Share out the last period's showings. Those of a shelf that has run for less are scaled up."""
     times, owners = signals.records["time"], signals.owners
-    recent = signals.showings & (times > times[signals.showings].max() - sample.period)
-    new = times == times[signals.offsets[owners]]
+    shown = times[signals.showings]
+    recent, new = (
+        signals.showings & (times > shown.max() - sample.period),
+        times == times[signals.offsets[owners]],
+    )
+    # Showings that all have one time are a period's batch.
+    periods = np.clip(np.ptp(shown) / sample.period, 1 / 60, 1) if np.ptp(shown) else 1
     known = recent_visits(sample.histories, sample.now, sample.period).sum()
     return Visits(
-        float((np.count_nonzero(recent & ~new) + 1) / known),
-        float(np.count_nonzero(recent & new) / sample.share),
+        float((np.count_nonzero(recent & ~new) + 1) / known / periods),
+        float(np.count_nonzero(recent & new) / sample.share / periods),
     )

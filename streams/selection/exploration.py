@@ -7,7 +7,7 @@ shelf's share of the recent clicks, and vanish for a site-wide stream, which exp
 
 import numpy as np
 
-from ...models.arrays import Floats
+from ...models.arrays import Floats, Indices
 from ...models.data.counters import ITEM_COLUMNS, SHOWING_COLUMNS, Showing
 from ...models.data.history import CLICKED
 from ...models.hashing import uniform_hash
@@ -24,6 +24,8 @@ OPTIMISM = 2.0
 # Windows draw at this share of a rate's uncertainty. Thompson's full share suits a shelf that learns from
 # each showing before the next, and whose items last for ever.
 TEMPERATURE = 0.4
+# The few items being explored draw more widely, or on a mature shelf a new item would never be seen.
+EXPLORING_TEMPERATURE = 0.8
 # Even certain items swap places when their scores are this close, so that position weights can be learnt.
 MIN_SPREAD = 0.1
 
@@ -42,22 +44,20 @@ def optimistic_rates(rates: ItemRates) -> Floats:
 
 def uncertain_items(
     eligible: EligibleItems, rates: ItemRates, weights: Floats, shelf: ShelfSettings
-) -> list[str]:
-    """The items that may well be among the K best, though their rates so far are not."""
-    best, hopeful = (
-        np.argsort(-each * weights, kind="stable")[: shelf.k]
-        for each in (rates.rates, optimistic_rates(rates))
-    )
-    return [
-        eligible.items[place] for place in hopeful[~np.isin(hopeful, best)][: round(shelf.explore * shelf.k)]
-    ]
+) -> Indices:
+    """The items that may well be among the W best, though their rates so far are not, best first."""
+    worth, hoped = rates.rates * weights, optimistic_rates(rates) * weights
+    bar = np.sort(worth)[-min(shelf.w, len(worth)) :].min(initial=np.inf)
+    hopeful = np.flatnonzero((worth < bar) & (hoped > bar))
+    ranked: Indices = hopeful[np.lexsort((eligible.showings[hopeful], -hoped[hopeful]))]
+    return ranked[: round(shelf.explore * shelf.k)]
 
 
-def spread(rates: ItemRates, shelf: ShelfSettings) -> Floats:
+def spread(rates: ItemRates, exploring: Indices, shelf: ShelfSettings) -> Floats:
     """The standard deviation of the draw on each item's log score."""
-    least = MIN_SPREAD * (1 - rates.rates).clip(0.1)
-    spreads: Floats = np.hypot(TEMPERATURE * rates.uncertainty, least) * (shelf.explore > 0)
-    return spreads
+    spreads: Floats = np.hypot(TEMPERATURE * rates.uncertainty, MIN_SPREAD * (1 - rates.rates).clip(0.1))
+    spreads[exploring] = np.maximum(spreads[exploring], EXPLORING_TEMPERATURE * rates.uncertainty[exploring])
+    return spreads * (shelf.explore > 0)
 
 
 def shelf_share(aggregates: Aggregates) -> float:

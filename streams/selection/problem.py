@@ -80,13 +80,18 @@ def build_problem(
 ) -> SelectionProblem:
     """Score the candidates, among which are the `wanted` and pinned items unless they are ineligible."""
     shelf, wanted = settings.shelf, {*wanted, *eligibility.rules.pinned}
+    if not aggregates.has_items:  # a new shop starts from its catalogue
+        aggregates = Aggregates.blank(eligibility.now, settings.ingest.period)
     eligible = EligibleItems.of(aggregates, eligibility, wanted)
     weights, clock = _value_per_click(eligible, aggregates, models, eligibility), aggregates.clock
     counts, response = aggregates.item_counts.at(clock.now), models.response_model if models else None
-    rates = response.item_rates(eligible.keys, counts, aggregates.showing_counts, clock) if response else None
+    listed = np.array([item in eligibility.catalogue for item in eligible.items], bool)
+    showings = aggregates.showing_counts
+    rates = response.item_rates(eligible.keys, counts, showings, clock, listed) if response else None
     if rates and models and models.trust >= exploration.LEADING_TRUST:
-        appeal, spread = exploration.optimistic_rates(rates), exploration.spread(rates, shelf)
-        exploring = exploration.uncertain_items(eligible, rates, weights, shelf)
+        uncertain = exploration.uncertain_items(eligible, rates, weights, shelf)
+        appeal, spread = exploration.optimistic_rates(rates), exploration.spread(rates, uncertain, shelf)
+        exploring = [eligible.items[place] for place in uncertain]
     else:
         appeal, spread = eligible.trend, None
         exploring = exploration.untried_items(eligible, aggregates, settings)

@@ -85,13 +85,17 @@ class SelectorService:
     def _kset(self) -> KSet | None:
         return self._live.kset if self._live else None
 
+    @property
+    def _has_items(self) -> bool:
+        return bool(self._changelog.time or self._catalogue.catalogue)
+
     async def _take_over(self) -> None:
         self._live = (await catch_up(self._broker, BroadcastView())).broadcast.snapshot
         self._history = (await catch_up(self._broker, KSetHistoryView())).history
         self._problem = SelectionProblem.of(self._live) if self._live else None
 
     async def _select(self) -> None:
-        if not (self._views.complete() and self._changelog.time and await self._election.as_leader()):
+        if not (self._views.complete() and self._has_items and await self._election.as_leader()):
             return
         with self._surviving_failure():
             await self._solve_and_publish()
@@ -143,7 +147,7 @@ class SelectorService:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             active = self._election.leading and self._views.caught_up(self._catalogue, self._settings_view)
-            if not (active and self._changelog.time):
+            if not (active and self._has_items):
                 self._solved_at = time.monotonic()
             if not active:
                 self._metrics.standing_by()
@@ -151,7 +155,12 @@ class SelectorService:
             with self._surviving_failure():
                 await self._election.as_leader(self._withdraw)
             models, catalogue = self._broadcast_view.broadcast.models, self._catalogue
-            inputs = (self._views.complete(), self._changelog.time > 0, models and models.version)
+            inputs = (
+                self._views.complete(),
+                self._changelog.time > 0,
+                self._has_items,
+                models and models.version,
+            )
             seen = (
                 *inputs,
                 catalogue.rules,

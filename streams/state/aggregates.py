@@ -8,8 +8,9 @@ import numpy as np
 
 from ...models.arrays import Floats, Keys, Mask, find
 from ...models.data.clock import TrafficClock
-from ...models.data.counters import SUFFIX_MASK
+from ...models.data.counters import SUFFIX_MASK, group_item_sums, item_sums
 from ...models.data.decayed import DecayedSums
+from ...models.data.history import ENTRY
 from ...models.gnn.pooling import TICKS
 from .traffic import Traffic
 
@@ -39,6 +40,13 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
     pooled: DecayedSums = EMPTY_SUMS  # Eq. 15, in that encoder's embedding space
     value_version: int = 0
     label_sums: DecayedSums = EMPTY_SUMS  # that value model's post-click labels, by item
+
+    @classmethod
+    def blank(cls, time: float, period: float) -> "Aggregates":
+        """Those of no events, with the columns that selection reads."""
+        entries, groups = np.zeros(0, ENTRY), np.zeros(0, np.int64)
+        by_item, by_group = item_sums(entries, time, period), group_item_sums(entries, groups, time, period)
+        return cls(time=time, item_counts=by_item, group_item_counts=by_group)
 
     @classmethod
     def merge(cls, parts: Sequence["Aggregates"]) -> "Aggregates":

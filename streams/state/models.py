@@ -45,7 +45,8 @@ class Models(msgspec.Struct, frozen=True, kw_only=True):
 
     def position_weights(self, w: int) -> Floats | None:
         """Those of the response model, as far as it has weight. The forecast counts all places alike."""
-        return self.response_model.position_weights(w) ** self.trust if self.response_model else None
+        model = self.response_model
+        return model.position_weights(w) ** self.trust if model and model.examination.is_by_position else None
 
     @property
     def objective(self) -> str:

@@ -9,8 +9,17 @@ from msgspec import structs
 
 from combk.streams.embedded import Engine
 from combk.streams.records.catalogue import Item
+from combk.streams.records.control import Control
+from combk.streams.selection.eligibility import Eligibility
+from combk.streams.selection.problem import build_problem
+from combk.streams.selection.publication import decide
+from combk.streams.selection.selector import choose
+from combk.streams.serving.broadcast import Broadcast
+from combk.streams.serving.policies import Users, window_items
 from combk.streams.settings import DAY, Settings
+from combk.streams.state.aggregates import Aggregates
 from combk.streams.state.setup import Setup
+from combk.streams.state.user_sample import UserSample
 from tests.support.shelves import ITEMS, POSITIONS, RATES, USERS, W, in_order, shelf_log
 from tests.support.shops import HOUR, START, events
 
@@ -143,3 +152,20 @@ def test_one_accounts_site_wide_clicks_do_not_promote_an_item_that_was_never_sho
     drip = events(*(("bot", "junk", END - 1801 * n) for n in reversed(range(clicks))))
     untried = share_with("junk", shop(catalogue={"junk": Item("junk")}))
     assert share_with("junk", shop(drip)) < untried + 0.1
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_ids_that_only_one_account_has_sent_stay_off_the_shelf(shop, train):
+    rows = [("m", f"typo{n}", END, kind) for n in range(20) for kind in ("impression", "click")[n % 2 :]]
+    assert not any(item.startswith("typo") for item in shop(events(*rows), train=train).live.items)
+
+
+def test_a_new_shop_starts_from_its_catalogue():
+    eligibility = Eligibility({f"i{n}": Item(f"i{n}") for n in range(ITEMS)}, now=START)
+    problem = build_problem(Aggregates.merge([]), UserSample(1).snapshot(), None, eligibility, (), SETTINGS)
+    snapshot = decide(
+        None, choose(problem, eligibility, [], SETTINGS), problem, eligibility, Control(), SETTINGS
+    ).snapshot
+    assert (len(snapshot.kset.items), snapshot.kset.fallback, snapshot.kset.events) == (12, True, 0)
+    [window] = window_items(Broadcast().apply(snapshot).policy, Users.of(["u"], [None]))
+    assert len(set(window)) == W

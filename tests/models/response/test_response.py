@@ -228,17 +228,21 @@ def test_showings_whose_clicks_have_not_come_yet_teach_nothing(plain):
         )
 
 
-def test_a_click_stamped_before_its_own_window_does_not_leak_into_it(plain):
+@pytest.mark.parametrize("named", [True, False], ids=["by request", "marked"])
+def test_a_click_stamped_before_its_own_window_joins_it_and_does_not_leak_into_it(plain, named):
     log, model, _ = plain
     clicks = log.type == 1
-    requests = (
-        log.user + ((log.time - 30 * clicks - START) // HOUR).astype(int).astype(str).astype(object) + "r"
-    )
-    served = replace(
-        log, request=requests, source=np.where(clicks, None, "served"), time=log.time - 32 * clicks
-    )
-    early = train_response_model(sample_of(in_order(served)), None, 0)
-    assert early.coefficients == pytest.approx(model.coefficients, abs=0.1)
+    if named:
+        requests = log.user + "/" + ((log.time - 30 * clicks - START) // HOUR).astype(str).astype(object)
+        log = replace(log, request=requests, source=np.where(clicks, None, "served"))
+    early = train_response_model(sample_of(in_order(replace(log, time=log.time - 32 * clicks))), None, 0)
+    assert early.coefficients == pytest.approx(model.coefficients, abs=0.1 if named else 0.3)
+    assert early.position_weights(W) == pytest.approx(model.position_weights(W), rel=0.15)
+
+
+def test_showings_without_positions_teach_no_position_weights():
+    log = shelf_log(users=100)
+    assert not trained(replace(log, position=np.full(len(log), np.nan)))[0].examination.is_by_position
 
 
 def test_impressions_that_a_history_let_go_are_no_evidence_against_their_items(plain):
