@@ -118,5 +118,7 @@ class TrainerService:
             self._live = models
             self._metrics.outcomes.labels("published").inc()
             self._metrics.live(models, time.time())
-            log.info("Published model %d, from %s events", models.version, f"{models.events:,}")
+            log.info(
+                "Published model %d, from %s events and served showings", models.version, f"{models.events:,}"
+            )
         self._unpublished = None
