@@ -21,7 +21,7 @@ from .gnn.heads import Head, ScoringHeads
 
 _BLOCK = 8192  # pairs scored at a time, so that the hidden layers stay in cache
 
-# From users' histories and groups to the share of each one's clicks on each item, (users, N).
+# From users' histories and groups to scores that rank each one's items, such as click shares, (users, N).
 ShareScorer = Callable[[Histories, Indices], Floats]
 
 

@@ -37,7 +37,6 @@ class ItemRates(msgspec.Struct, frozen=True):
 class ResponseQuality(msgspec.Struct, frozen=True):
     """On the last span's showings, by a fit that had not seen them."""
 
-    responses: int = 0
     personal_gain: float | None = None  # log-likelihood per click, over the same rates for every user
 
 

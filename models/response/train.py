@@ -107,7 +107,7 @@ def _train(
             for each in (NAMES, _IMPERSONAL)
         )
         comparison = gate.compare(personal, impersonal, last, signals.owners)
-        quality = ResponseQuality(int(last.clicked.sum()), comparison.gain)
+        quality = ResponseQuality(comparison.gain)
         names = _IMPERSONAL if comparison.trails(params) else NAMES
 
     # 3. Fit to all spans, and compare with the current model.

@@ -25,9 +25,10 @@ def test_exploring_escapes_a_poor_first_kset(impressions):
     plan = Plan(warm_up=4, periods=16, impressions=impressions, first_kset=poor)
     results = closed_loop(SHOP, SETTINGS, plan, {"default": comb_k, "never": comb_k_with(explore=0.0)})
     default, never = results["default"], results["never"]
-    assert len(set(poor) & set(default.kset.items)) < min(
-        SETTINGS.shelf.k / 2, len(set(poor) & set(never.kset.items))
-    )
+    kept, kept_by_never = (len(set(poor) & set(each.kset.items)) for each in (default, never))
+    assert kept < min(SETTINGS.shelf.k / 2, kept_by_never)
+    if not impressions:  # with them, even a greedy shelf drops the items that it sees fail
+        assert kept_by_never > SETTINGS.shelf.k / 2
     assert default.expected.clicks > 1.05 * never.expected.clicks
 
 
