@@ -219,6 +219,7 @@ def test_a_model_assigns_users_and_forgetting_or_idling_removes_them(shop, start
     assert worker.metric("combk_kset_clicks_total") == on_shelf > 0
 
     send(shop, "events", visits(range(100, 130), NOON + 2 * 86400))
+    settled(len(read(shop, "events")), worker)  # a partition's first new event is enough to expire the rest
     worker.wait(lambda: worker.metric("combk_users_expired_total") == 59)
     assert set(histories(shop)) == {f"u{n}" for n in range(100, 130)}
     assert set(table(shop, "assignments")) == {b"u%d" % n for n in range(100, 130)}
