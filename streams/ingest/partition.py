@@ -166,8 +166,8 @@ class Partition:
         # The API's records are counted apart, so that `events/*` agree with what the shop has sent.
         served = served_impressions(events) & ~folded.repeated
         self.count({"served/folded": int(served.sum()), "merged": int(folded.merged.sum())})
-        counted = np.bincount(events.type[~folded.repeated & ~served], minlength=FORGET).tolist()
-        self.count({f"events/{name}": count for name, count in zip(TYPES, counted, strict=False)})
+        counted = np.bincount(events.type[~folded.repeated & ~served], minlength=len(TYPES)).tolist()
+        self.count({f"events/{name}": count for name, count in zip(TYPES, counted, strict=True)})
         self.count({"rejected/late": len(rejects), "rejected/repeated": int(folded.repeated.sum())})
         changes, before = folded.changes, Users(hashes, lambda: old)
         self.count(

@@ -21,12 +21,20 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     stock: float | None = None
     start: datetime | None = None  # UTC where it has no zone
     end: datetime | None = None
-    features: dict[str, str] = {}  # side features for the network
+    features: dict[str, str] = {}  # other fields: rules can name them, and the network learns from them
+    categories: tuple[str, ...] = ()  # those that it is in besides `category`
+    available: bool | None = None  # False where the shop says so in words, or hides the item
+    stock_time: datetime | None = None  # when `stock` was counted: later orders take from it
+    currency: str | None = None  # of `price`
+    link: str | None = None
+    image: str | None = None
 
     def unavailable(self, now: float) -> str | None:
         """Say why the item cannot be promoted at `now`, if it cannot."""
         if self.stock is not None and self.stock <= 0:
             return "sold out"
+        if self.available is False:
+            return "unavailable"
         if self.start is not None and now < epoch(self.start):
             return "not started"
         if self.end is not None and now >= epoch(self.end):

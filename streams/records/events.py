@@ -14,8 +14,9 @@ import msgspec.inspect
 import numpy as np
 from numpy.typing import NDArray
 
-TYPES = ("impression", "click", "behaviour", "order", "forget")  # ordered as in `models.data.history`
-IMPRESSION, ORDER, FORGET = map(TYPES.index, ("impression", "order", "forget"))
+# Ordered as in `models.data.history`. The position of a type never changes: stored fingerprints hold it.
+TYPES = ("impression", "click", "behaviour", "order", "forget", "refund", "identify")
+IMPRESSION, CLICK, BEHAVIOUR, ORDER, FORGET, REFUND, IDENTIFY = range(len(TYPES))
 
 MAX_RECORD_BYTES = 65_536
 MAX_ID_LENGTH = 512
@@ -70,6 +71,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     source: Text | None = None
     shelf: Text | int | None = None
     position: Position | None = None
+    quantity: Number | None = None  # units ordered or refunded; one where absent
+    previous: Id | None = None  # in an `identify`: the anonymous id that `user` had
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class Events:
     """Valid events as equally long columns. Text is `str`, or None where an optional field is absent."""
 
     user: Objects
-    item: Objects  # "" for `forget`
+    item: Objects  # "" for `forget` and `identify`
     time: NDArray[np.float64]  # epoch seconds
     type: NDArray[np.uint8]  # positions in TYPES
     id: Objects
@@ -88,6 +91,8 @@ class Events:
     source: Objects
     shelf: Objects
     position: NDArray[np.float64]  # in the list shown, from 1; NaN where absent
+    quantity: NDArray[np.float64]  # NaN where absent
+    previous: Objects
 
     @classmethod
     def of(cls, **columns: Any) -> "Events":

@@ -20,9 +20,16 @@ _LOGS = (EVENTS, SERVED, REKEYED, topics.DEAD_LETTERS, topics.EFFECTS)
 _TABLES = (
     *(CHANGELOG, ASSIGNMENTS, topics.KSET, CATALOGUE, RULES, topics.MODELS, topics.SHELVES),
     *(topics.CONTROL, topics.PROPOSALS, topics.REPLAYED, topics.SETTINGS),
+    *(topics.KSETS, topics.STOCK, topics.REVISIONS),
 )
 _BY_USER = (EVENTS, SERVED, REKEYED, CHANGELOG, ASSIGNMENTS)
-_SMALL = (EVENTS, topics.EFFECTS, topics.SETTINGS, RULES)  # no service writes large batches to these
+_SMALL = (
+    EVENTS,
+    topics.EFFECTS,
+    topics.SETTINGS,
+    topics.STOCK,
+    RULES,
+)  # no service writes large batches there
 _TABLE_SETTINGS = {
     "compression.type": "producer",  # so that no reader needs a codec, whatever the cluster's default
     "segment.bytes": str(64 * 2**20),  # the open segment is never compacted

@@ -3,11 +3,12 @@
 The rest belong to one service each: the shelf's to the selector, `audit` to a worker, `device` to a trainer.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
+from ..records.decoding import Decoded, decode, type_codes
 from ..records.times import spell
 from ..settings import IngestSettings, ModelSettings, Settings
 
@@ -30,6 +31,10 @@ class StoredSettings(msgspec.Struct, frozen=True):
     @property
     def event_names(self) -> dict[str, str]:
         return dict(self.values.get(EVENT_NAMES, {}))
+
+    def decode(self, records: Sequence[bytes | None]) -> Decoded:
+        """Read records as the shop writes them."""
+        return decode(records, type_codes(self.event_names))
 
     def merged(self, given: Mapping[str, Any], defaults: Mapping[str, Any], shop: str) -> "StoredSettings":
         """Add what a starting service was `given`, and the `defaults` that it owns. Refuse a conflict.

@@ -26,7 +26,6 @@ from ...kafka.producer import OutgoingRecord, TransactionalProducer
 from ...kafka.reader import Record, RecordBatch, TopicReader
 from ...kafka.topics import TopicMonitor
 from ...metrics.worker import PartitionMetrics
-from ...records.decoding import type_codes
 from ...records.outputs import Assignment, Effect
 from ...records.topics import ASSIGNMENTS, CHANGELOG, DEAD_LETTERS, EFFECTS, EVENTS, REKEYED, SERVED
 from ...serving.broadcast import Broadcast
@@ -247,8 +246,8 @@ class PartitionTask:
         outputs: _Outputs = {}
         served_filter = position.served_filter
         if any(records.values()):
-            codes = type_codes(context.settings_view.stored.event_names)
-            router = Router(self.number, context.partitions, codes, self._broker.topic)
+            decode = context.settings_view.stored.decode
+            router = Router(self.number, context.partitions, decode, self._broker.topic)
             routed = router.fold(records, partition, broadcast, served_filter, time.time())
             outputs = routed.moved | {(DEAD_LETTERS, 0): routed.dead_letters}
             served_filter = routed.served_filter

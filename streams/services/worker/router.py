@@ -1,6 +1,6 @@
 """Routes a partition's records: those to fold here, those to send to another partition, and dead letters."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
@@ -13,7 +13,7 @@ from ...ingest.partition import Partition
 from ...kafka.partitioner import partitions_of
 from ...kafka.producer import OutgoingRecord
 from ...kafka.reader import Record
-from ...records.decoding import count_reasons, decode, type_codes
+from ...records.decoding import Decoded, count_reasons, decode, type_codes
 from ...records.events import FORGET, Events, Reject
 from ...records.times import iso
 from ...records.topics import REKEYED, SERVED
@@ -57,7 +57,7 @@ class _Batch:
 class Router:
     number: int  # of this partition
     partitions: int
-    codes: Mapping[str, int]  # from `decoding.type_codes`
+    decode: Callable[[Sequence[bytes | None]], Decoded]  # reads the shop's records
     topic: Callable[[str], str]  # gives a topic's full name
 
     def fold(
@@ -96,7 +96,8 @@ class Router:
         self, records: list[Record], onward: str, partition: Partition, routed: Routed, now: float
     ) -> _Batch:
         """Decode records, and send those of other partitions to the topic `onward`."""
-        decoded = decode([each.value for each in records], _SERVED_CODES if onward == SERVED else self.codes)
+        values = [each.value for each in records]
+        decoded = decode(values, _SERVED_CODES) if onward == SERVED else self.decode(values)
         events, positions = decoded.events, decoded.positions
 
         # A user is forgotten whatever the request's clock says.

@@ -8,13 +8,13 @@ import pytest
 from combk.models.codec import pack, unpack
 from combk.streams.ingest.partition import Partition
 from combk.streams.kafka.partitioner import partitions_of
-from combk.streams.records.decoding import type_codes
 from combk.streams.services.worker.partition_task import Position
 from combk.streams.services.worker.router import Router
 from combk.streams.services.worker.served_filter import FORGET_SECONDS, ServedFilter
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.settings import DAY, HOUR, IngestSettings
 from combk.streams.state.store import Store
+from combk.streams.state.stored_settings import StoredSettings
 from tests.support.shops import state
 from tests.support.wire import NOON as NOW
 
@@ -43,7 +43,8 @@ class Worker:
             ]
             for topic, values in topics.items()
         }
-        router = Router(0, 2, type_codes({"impression": "click", "seen": "impression"}), "shop-".__add__)
+        stored = StoredSettings({"event_name": {"impression": "click", "seen": "impression"}})
+        router = Router(0, 2, stored.decode, "shop-".__add__)
         routed = router.fold(records, self.partition, Broadcast(), self.filter, now)
         self.partition.store.write(self.partition.flush().rows)
         self.filter = unpack(pack(Position({}, {}, None, routed.served_filter)), Position).served_filter
