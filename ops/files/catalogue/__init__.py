@@ -1,0 +1,1 @@
+"""Reads a shop's catalogue as it is."""
