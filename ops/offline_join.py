@@ -16,7 +16,7 @@ from ..models.data import join
 from ..models.data.history import ENTRY, Histories
 from ..models.hashing import keys_of
 from ..streams.ingest.entries import entries_of
-from ..streams.records.events import FORGET, Events
+from ..streams.records.events import FORGET, IDENTIFY, Events
 
 _SHARDS = 32
 _ROW = np.dtype(
@@ -48,6 +48,7 @@ class OfflineJoin:
     def add(self, events: Events) -> Records:
         """Spill the events to disk. Return their history entries, not yet joined."""
         entries, sources = entries_of(events, keys_of(events.item))
+        entries, sources = (each[events.type[sources] != IDENTIFY] for each in (entries, sources))
         rows = np.empty(len(entries), _ROW)
         rows["entry"], rows["user"] = entries.view(_ROW["entry"]), keys_of(events.user)[sources]
         rows["position"], rows["forget"] = self.size + sources, events.type[sources] == FORGET

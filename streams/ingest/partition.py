@@ -11,7 +11,7 @@ from ...models.arrays import Indices, Keys
 from ...models.codec import pack, unpack
 from ...models.data.history import IMPRESSION
 from ...models.hashing import keys_of
-from ..records.events import FORGET, TYPES, Events, Reject
+from ..records.events import FORGET, IDENTIFY, TYPES, Events, Reject
 from ..records.times import iso
 from ..results.shadow import shadow_counts
 from ..serving.broadcast import Broadcast
@@ -69,10 +69,10 @@ class Partition:
     def fold(self, events: Events, broadcast: Broadcast) -> list[Reject]:
         """Fold events in the order given. Return those refused as late or repeated, already counted."""
         forgets = np.flatnonzero(events.type == FORGET)
-        if not len(forgets):
+        if not np.isin(events.type, (FORGET, IDENTIFY)).any():
             return self._fold(events, np.arange(len(events)), broadcast)
         last = dict(zip(events.user[forgets].tolist(), forgets.tolist(), strict=True))
-        positions = np.flatnonzero(events.type != FORGET)
+        positions = np.flatnonzero(~np.isin(events.type, (FORGET, IDENTIFY)))
         after = positions > [last.get(user, len(events)) for user in events.user[positions].tolist()]
         rejects = self._fold(events[positions[~after]], positions[~after], broadcast)
         self._remove([user_key(user) for user in last])
