@@ -31,15 +31,17 @@ def _events() -> Schema:
         Event,
         f"Keyed by user, and at most {MAX_RECORD_BYTES:,} bytes. An integer is the same id as its digits.",
         time="ISO 8601 (UTC where it has no zone), or epoch seconds or milliseconds.",
-        item="Only `forget`, and a record with `items`, go without.",
+        item="Only `forget`, `identify`, a whole order's `refund` and a record with `items` go without.",
         type=f"One of {', '.join(TYPES)}, or a name that --event-name maps to one.",
-        id="An event with the id, type and item of one of its user's counts once.",
+        id="An event with the id, type and item of one of its user's counts once. A refund has its order's.",
         behaviour="Post-click behaviours, by name.",
         amount="An order's value. With `items`, the whole order's.",
         request="Joins a click or an impression to its window: the `request` in the API's reply.",
         source="`shelf`, or anywhere else on the site.",
         shelf="The shelf's name. The source `shelf` alone means `default`.",
         position="The item's place in the list shown, from 1; with `items`, the first's. 0 is read as none.",
+        quantity="Units ordered or refunded; one where absent. An order of fewer than none is a refund.",
+        previous="In an `identify`: the anonymous id that `user` had.",
     )
     schema["properties"]["items"] = {"description": "In place of `item`, and not read beside it."}
     [items], definitions = msgspec.json.schema_components([Items], ref_template="#/$defs/{name}")
@@ -48,6 +50,8 @@ def _events() -> Schema:
             {"required": ["item"], "properties": {"item": {"not": {"type": "null"}}}},
             {"required": ["items"], "properties": {"items": items}},
             {"required": ["type"], "properties": {"type": {"const": "forget"}}},
+            {"required": ["type", "previous"], "properties": {"type": {"const": "identify"}}},
+            {"required": ["type", "id"], "properties": {"type": {"const": "refund"}}},
         ],
         "$defs": definitions,
     }

@@ -25,15 +25,21 @@ class DurationType(click.ParamType):
 
 
 class _Pairs(click.Option):
-    """A repeatable NAME=VALUE flag. A variable separates the pairs with commas; TOML may give a table."""
+    """A repeatable NAME=VALUE flag. A variable separates the pairs with commas; TOML may give a table.
+
+    The values of a name that is given twice become alternatives, as in `item=product_id|SKU`.
+    """
 
     def type_cast_value(self, ctx: click.Context, value: Any) -> dict[str, str]:
         if isinstance(value, dict):
             return {name: str(each) for name, each in value.items()}
-        for pair in value or ():
-            if "=" not in pair:
+        pairs: dict[str, str] = {}
+        for pair in dict.fromkeys(value or ()):
+            name, equals, text = pair.partition("=")
+            if not equals:
                 raise click.BadParameter(f"{pair!r} is not NAME=VALUE", ctx, self)
-        return dict(pair.split("=", 1) for pair in value or ())
+            pairs[name] = f"{pairs[name]}|{text}" if name in pairs else text
+        return pairs
 
     def value_from_envvar(self, ctx: click.Context) -> Any:
         text = self.resolve_envvar_value(ctx)

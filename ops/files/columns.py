@@ -40,6 +40,8 @@ class Columns:
     required: tuple[str, ...]
     keep_others: bool  # as `feature.NAME`
     header: list[str] | None = None  # for a file that has none
+    separator: str | None = None  # of a layout whose cells are never quoted
+    nested: bool = False  # JSON records are wanted whole, in a column `record`
     found: dict[str, str] = field(default_factory=dict)
     ignored: dict[str, None] = field(default_factory=dict)
 
@@ -100,7 +102,18 @@ class Columns:
 
 
 def _names(reading: ReadOptions, fields: Sequence[str]) -> dict[str, list[str]]:
-    known = dict.fromkeys((*EVENT_FIELDS, *ITEM_FIELDS, *reading.layout.needs))
+    known = dict.fromkeys(
+        (
+            *EVENT_FIELDS,
+            *ITEM_FIELDS,
+            "available",
+            "link",
+            "image",
+            "currency",
+            "stock_time",
+            *reading.layout.needs,
+        )
+    )
     for name in reading.column:
         if name not in known and not name.startswith(BEHAVIOUR):
             raise ValueError(
@@ -109,11 +122,11 @@ def _names(reading: ReadOptions, fields: Sequence[str]) -> dict[str, list[str]]:
             )
     mapped = reading.layout.column | reading.column
     # With `--column user=id`, the column `id` is not also the event's id.
-    claimed = set(map(plain, mapped.values()))
+    claimed = {plain(each) for theirs in mapped.values() for each in theirs.split("|")}
     # With `--column position=`, the file's column of that name is not ours.
     unread = {name for name, theirs in mapped.items() if not theirs and name not in REQUIRED_COLUMNS}
     return {
-        name.lower(): [plain(mapped[name]), plain(name)]
+        name.lower(): [*map(plain, mapped[name].split("|")), plain(name)]
         if name in mapped
         else [each for each in [plain(name)] if each not in claimed or name in REQUIRED_COLUMNS]
         for name in fields

@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from .side_options import SideOptions
+
 TIME_FORMATS = ("day-first", "month-first", "epoch", "excel")
 
 
@@ -72,7 +74,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True):
         return LAYOUTS[self.format] if self.format else Layout()
 
 
-class SideFiles(msgspec.Struct, frozen=True):
+class SideFiles(SideOptions, frozen=True):
     catalogue: Annotated[
         str | None, Meta(description="A table of items: names, categories, prices, stock, side features.")
     ] = None

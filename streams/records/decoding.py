@@ -13,16 +13,22 @@ from numpy.typing import NDArray
 
 from .events import (
     FIELDS,
-    FORGET,
+    IDENTIFY,
+    IGNORE,
     IMPRESSION,
+    ITEMLESS,
     MAX_RECORD_BYTES,
+    NO_PREVIOUS,
+    NO_UNITS,
     POSITION_HELP,
+    REFUND,
+    SALES,
     TYPES,
     Events,
     Reject,
     reason_for,
 )
-from .lists import NO_ITEMS, EventOrList, Lines, ListError, is_served
+from .lists import NO_ITEMS, EventOrList, LineNumbers, Lines, ListError, is_served, settle
 from .times import MAX_TIME, seconds
 
 
@@ -32,28 +38,45 @@ class Decoded:
     positions: NDArray[np.int64]  # of each event's record in the input; the events of a list share one
     rejects: list[Reject]
     # The positions of the records that were kept though they were `framed` by a schema registry, had a
-    # `position` of 0, or were an `empty` list.
+    # `position` of 0, or were an `empty` list, and of those that were `ignored` on purpose.
     adjusted: dict[str, list[int]]
 
 
-class _RejectError(Exception):
+class RejectError(Exception):
     """Carries a reason and a detail."""
 
 
+class _Typed(msgspec.Struct, gc=False):
+    type: str | int = "click"
+
+
+ANY_OTHER = "*"
+ADJUSTMENTS = ("framed", "position", "empty", "ignored")
+UNREADABLE = (RejectError, ListError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
 _decode = msgspec.json.Decoder(EventOrList).decode
+_decode_type = msgspec.json.Decoder(_Typed).decode
 _FIELD_IN_ERROR = re.compile(r"(?:`\$\.|missing required field `)(\w+)")
 _MAX_LENGTHS = {field.name: field.max_length for field in FIELDS if field.max_length}
 _SHORT_RECORD = min(_MAX_LENGTHS.values())  # bytes: no field of such a record can be too long
 
 
 def type_codes(event_names: Mapping[str, str]) -> dict[str, int]:
-    """Map the lower-case name of each type, and a shop's own names for them, to its position in TYPES."""
+    """Map the lower-case name of each type, and a shop's own names for them, to its position in TYPES.
+
+    A name may also map to IGNORE, and the name ANY_OTHER stands for all that are not listed.
+    """
     codes = {name: code for code, name in enumerate(TYPES)}
+    targets = codes | {"ignore": IGNORE}
     for own, ours in event_names.items():
-        if ours not in TYPES:
-            raise ValueError(f"event name {own!r} maps to {ours!r}: map it to one of {', '.join(TYPES)}")
-        codes[own.strip().lower()] = TYPES.index(ours)
+        if (code := targets.get(ours.strip().lower())) is None:
+            raise ValueError(f"event name {own!r} maps to {ours!r}: map it to one of {', '.join(targets)}")
+        codes[own.strip().lower()] = code
     return codes
+
+
+def code_of(name: object, codes: Mapping[str, int]) -> int | None:
+    return codes.get(str(name).strip().lower(), codes.get(ANY_OTHER))
 
 
 def decode(records: Sequence[bytes | None], codes: Mapping[str, int]) -> Decoded:
@@ -63,117 +86,184 @@ def decode(records: Sequence[bytes | None], codes: Mapping[str, int]) -> Decoded
     kinds: list[int] = []
     rejects: list[Reject] = []
     lines, lengths = Lines(), dict[int, int]()  # of the lists, by their place in `events`
-    adjusted: dict[str, list[int]] = {"framed": [], "position": [], "empty": []}
+    adjusted: dict[str, list[int]] = {why: [] for why in ADJUSTMENTS}
     for position, record in enumerate(records):
         try:
             if not record or len(record) > MAX_RECORD_BYTES:
-                raise _size_error(record)
-            event = _decode(record) if record[0] else _unframe(record)
+                raise size_error(record)
+            event = _decode(record if record[0] else unframe(record))
             kind = codes.get(event.type)  # type: ignore[arg-type]
             if kind is None:
                 kind = _normalised_type(event.type, codes)
+            if event.item is None and is_served(event.type, event.source):
+                kind = IMPRESSION
+            if kind == IGNORE:
+                adjusted["ignored"].append(position)
+                continue
             if len(record) > _SHORT_RECORD:
                 _check_integer_ids(event)
             time = event.time
             if not (isinstance(time, float) and 0 <= time <= MAX_TIME):  # epoch seconds save the call
-                time = _time_of(event)
-            if event.item is None:
-                kind = IMPRESSION if is_served(event.type, event.source) else kind
-                if kind != FORGET:
-                    lengths[len(events)] = _add_list(event, kind, lines, position, adjusted)
-        except (_RejectError, ListError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            rejects.append(Reject(position, *_explain(error)))
+                time = time_of(time)
+            if event.item is None and kind not in ITEMLESS and event.items != NO_ITEMS:
+                if (length := lines.add(event.items, kind)) or kind != REFUND:
+                    lengths[len(events)] = length
+                if not length and kind != REFUND:
+                    adjusted["empty"].append(position)
+        except UNREADABLE as error:
+            if _is_ignored(record, codes):
+                adjusted["ignored"].append(position)
+            else:
+                rejects.append(Reject(position, *explain(error)))
             continue
         events.append(event)
         times.append(time)
         kinds.append(kind)
         if not record[0]:
             adjusted["framed"].append(position)
-    positions = np.delete(np.arange(len(records)), [reject.position for reject in rejects])
+    positions = np.delete(np.arange(len(records)), [each.position for each in rejects] + adjusted["ignored"])
     columns = _columns(events, times, kinds)
-    zeros = columns.position == 0
-    columns.position[zeros] = np.nan
-    adjusted["position"] = sorted({*adjusted["position"], *positions[zeros].tolist()})
     if lengths:
-        columns, sources = _expand(columns, lengths, lines)
+        columns, sources, from_zero = _expand(columns, lengths, lines)
         positions = positions[sources]
-    return Decoded(columns, positions, rejects, adjusted)
+        adjusted["position"] = positions[from_zero].tolist()
+    return completed(Decoded(columns, positions, rejects, adjusted))
+
+
+def completed(decoded: Decoded) -> Decoded:
+    """Apply the rules that depend on an event's type. One bad event costs its whole record."""
+    events, positions, adjusted = decoded.events, decoded.positions, decoded.adjusted
+    kinds, quantity = events.type, events.quantity
+    identifies, sales = kinds == IDENTIFY, np.isin(kinds, SALES)
+    itemless, unnamed = np.isin(kinds, ITEMLESS), ~events.item.astype(bool)
+    events.item[identifies], events.previous[~identifies] = "", None
+    whole = unnamed & (kinds == REFUND) & events.id.astype(bool)
+    faults = (
+        (unnamed & ~itemless & ~whole, "item", "`item` is missing"),
+        (identifies & ~events.previous.astype(bool), "user", NO_PREVIOUS),
+        (sales & (quantity == 0), "field", NO_UNITS),
+    )
+    refused = {
+        at: Reject(at, reason, detail)
+        for marked, reason, detail in reversed(faults)
+        for at in positions[marked].tolist()
+    }
+    quantity[~sales | whole] = np.nan
+    kinds[quantity < 0] = REFUND  # as ledgers write a return
+    refunds = kinds == REFUND
+    quantity[refunds], events.amount[refunds] = abs(quantity[refunds]), abs(events.amount[refunds])
+    zeros = events.position == 0
+    events.position[zeros] = np.nan
+    adjusted["position"] += positions[zeros].tolist()
+    adjusted["ignored"] += positions[identifies][
+        events.previous[identifies] == events.user[identifies]
+    ].tolist()
+    if (gone := np.isin(positions, [*refused, *adjusted["ignored"]])).any():
+        events, positions = events[~gone], positions[~gone]
+    rejects = sorted([*decoded.rejects, *refused.values()], key=attrgetter("position"))
+    return Decoded(
+        events, positions, rejects, {why: sorted({*at} - {*refused}) for why, at in adjusted.items()}
+    )
 
 
 def count_reasons(rejects: Sequence[Reject]) -> Counter[str]:
     return Counter(f"rejected/{reject.reason}" for reject in rejects)
 
 
-def _add_list(
-    event: EventOrList, kind: int, lines: Lines, position: int, adjusted: dict[str, list[int]]
-) -> int:
-    if event.items == NO_ITEMS:
-        raise _RejectError("item", "`item` is missing")
-    length, from_zero = lines.add(event.items, kind, event.position, event.amount)
-    if from_zero:
-        adjusted["position"].append(position)
-    if not length:
-        adjusted["empty"].append(position)
-    return length
+def _expand(
+    records: Events, lengths: dict[int, int], lines: Lines
+) -> tuple[Events, NDArray[np.int64], NDArray[np.bool_]]:
+    """Put each list's events in its record's place.
 
-
-def _expand(records: Events, lengths: dict[int, int], lines: Lines) -> tuple[Events, NDArray[np.int64]]:
-    """Put each list's events in its record's place. Return all events, and the record of each."""
+    Return all events, the record of each, and whether that had a position of 0.
+    """
     repeats, listed = np.ones(len(records), np.int64), np.zeros(len(records), bool)
     repeats[list(lengths)], listed[list(lengths)] = list(lengths.values()), True
     sources = np.arange(len(records)).repeat(repeats)
     events, places = records[sources], np.flatnonzero(listed[sources])
-    events.item[places], events.amount[places], events.position[places] = (
-        lines.item,
-        lines.amount,
-        lines.position,
-    )
-    for column, values in ((events.category, lines.category), (events.behaviour, lines.behaviour)):
+    events.item[places] = lines.texts("item")
+    for column, values in (
+        (events.category, lines.texts("category")),
+        (events.behaviour, lines.behaviours()),
+    ):
         own = np.fromiter(values, object, len(values))
         given = np.flatnonzero(own)
         column[places[given]] = own[given]
-    return events, sources
+    return with_lines(events, sources, places, lines.numbers())
 
 
-def _size_error(record: bytes | None) -> _RejectError:
+def with_lines(
+    events: Events, sources: NDArray[np.int64], places: NDArray[np.int64], own: LineNumbers
+) -> tuple[Events, NDArray[np.int64], NDArray[np.bool_]]:
+    """Give the events at `places`, which hold their records' numbers, their `own`. Return as `_expand`."""
+    settled = settle(
+        sources[places],
+        events.type[places],
+        events.item[places],
+        own,
+        events.position[places],
+        events.amount[places],
+    )
+    events.position[places], events.amount[places] = settled.position, settled.amount
+    events.quantity[places] = settled.quantity
+    kept, from_zero = np.ones(len(events), bool), np.zeros(len(events), bool)
+    kept[places], from_zero[places] = settled.kept, settled.from_zero
+    return (events, sources, from_zero) if kept.all() else (events[kept], sources[kept], from_zero[kept])
+
+
+def _is_ignored(record: bytes | None, codes: Mapping[str, int]) -> bool:
+    """Whether a record that is no valid event has a type that is left out anyway."""
+    if not record or IGNORE not in codes.values():
+        return False
+    try:
+        return code_of(_decode_type(record if record[0] else unframe(record)).type, codes) == IGNORE
+    except UNREADABLE:
+        return False
+
+
+def size_error(record: bytes | None) -> RejectError:
     if not record:
-        return _RejectError("null", "the record has no value")
-    return _RejectError("oversized", f"{len(record)} bytes, and the limit is {MAX_RECORD_BYTES}")
+        return RejectError("null", "the record has no value")
+    return RejectError("oversized", f"{len(record)} bytes, and the limit is {MAX_RECORD_BYTES}")
 
 
-def _unframe(record: bytes) -> EventOrList:
+def unframe(record: bytes) -> bytes:
     """Read past a schema registry's framing: a zero byte and a four-byte schema id."""
     if record[5:6] != b"{":
-        raise _RejectError("framed", "schema-registry framing around something other than JSON")
-    return _decode(record[5:])
+        raise RejectError("framed", "schema-registry framing around something other than JSON")
+    return record[5:]
 
 
 def _normalised_type(name: str | int, codes: Mapping[str, int]) -> int:
-    kind = codes.get(str(name).strip().lower())
+    kind = code_of(name, codes)
     if kind is None:
-        raise _RejectError("type", f"unknown `type` {name!r:.80}: map it with --event-name NAME=click")
+        raise unknown_type(name)
     return kind
+
+
+def unknown_type(name: object) -> RejectError:
+    return RejectError("type", f"unknown `type` {name!r:.80}: give --event-name NAME=click, or NAME=ignore")
 
 
 def _check_integer_ids(event: EventOrList) -> None:
     """msgspec limits the length of a string, but not the digits of an integer."""
     for name, limit in _MAX_LENGTHS.items():
         if type(value := getattr(event, name)) is int and len(str(value)) > limit:
-            raise _RejectError(reason_for(name), f"`{name}` has more than {limit} digits")
+            raise RejectError(reason_for(name), f"`{name}` has more than {limit} digits")
 
 
-def _time_of(event: EventOrList) -> float:
+def time_of(written: str | float) -> float:
     try:
-        time = seconds(event.time)
+        time = seconds(written)
     except (ValueError, OverflowError):
         time = -1
     if not 0 <= time <= MAX_TIME:
-        raise _RejectError("time", f"`time` {event.time!r:.80} is not ISO 8601 or an epoch time from 1970 on")
+        raise RejectError("time", f"`time` {written!r:.80} is not ISO 8601 or an epoch time from 1970 on")
     return time
 
 
-def _explain(error: Exception) -> tuple[str, str]:
-    if isinstance(error, _RejectError | ListError):
+def explain(error: Exception) -> tuple[str, str]:
+    if isinstance(error, RejectError | ListError):
         return error.args[0], error.args[1]
     if isinstance(error, RecursionError):
         return "nested", "the record is nested too deeply"

@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 # Ordered as in `models.data.history`. The position of a type never changes: stored fingerprints hold it.
 TYPES = ("impression", "click", "behaviour", "order", "forget", "refund", "identify")
 IMPRESSION, CLICK, BEHAVIOUR, ORDER, FORGET, REFUND, IDENTIFY = range(len(TYPES))
+IGNORE = 255  # in place of a type: the record is left out on purpose
+SALES = (ORDER, REFUND)  # the types that have a quantity
+ITEMLESS = (FORGET, IDENTIFY)  # the types that are about a user alone
 
 MAX_RECORD_BYTES = 65_536
 MAX_ID_LENGTH = 512
@@ -26,6 +29,11 @@ MAX_POSITION = 999_999_999
 MAX_NUMBER = 1e30  # behaviours and amounts are stored in single precision
 
 POSITION_HELP = "is not a whole number from 1"
+NO_UNITS = "`quantity` is 0: leave it out where it is unknown"
+NO_PREVIOUS = "`previous` is missing: an identify names the anonymous id that `user` had"
+
+# What exports and trackers write where they have no value, in lower case.
+NO_VALUE = ("(not set)", "null", "\\n", "nan", "none", "undefined", "n/a", "#n/a", "<na>", "nat")
 
 # Why an event can be refused. Each is a label of `combk_events_rejected_total`.
 REASONS = (
@@ -61,7 +69,7 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
 
     user: Id
     time: str | float
-    item: Id | None = None  # required, except in a `forget` or with `items`
+    item: Id | None = None  # required, except with `items`, in ITEMLESS or in a whole order's refund
     type: str | int = "click"
     id: Text | int | None = None
     category: Text | int | None = None
@@ -80,7 +88,7 @@ class Events:
     """Valid events as equally long columns. Text is `str`, or None where an optional field is absent."""
 
     user: Objects
-    item: Objects  # "" for `forget` and `identify`
+    item: Objects  # "" in ITEMLESS, and in the refund of the whole order `id`
     time: NDArray[np.float64]  # epoch seconds
     type: NDArray[np.uint8]  # positions in TYPES
     id: Objects
@@ -91,8 +99,8 @@ class Events:
     source: Objects
     shelf: Objects
     position: NDArray[np.float64]  # in the list shown, from 1; NaN where absent
-    quantity: NDArray[np.float64]  # NaN where absent
-    previous: Objects
+    quantity: NDArray[np.float64]  # above 0, and only in SALES; NaN where absent
+    previous: Objects  # only in `identify`, and never the same as `user`
 
     @classmethod
     def of(cls, **columns: Any) -> "Events":
@@ -161,7 +169,7 @@ NUMBER_FIELDS = tuple(field.name for field in FIELDS if field.kind == "number")
 
 def reason_for(field: str) -> str:
     """Return the one of REASONS under which a bad value of this field is rejected."""
-    return field if field in ("user", "item", "time", "type") else "field"
+    return field if field in ("user", "item", "time", "type") else "user" if field == "previous" else "field"
 
 
 @dataclass(frozen=True)

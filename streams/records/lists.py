@@ -1,27 +1,33 @@
 """A record's `items`: how one list gives an event for each of its items, on Kafka and in files alike."""
 
-import math
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from .events import (
     IMPRESSION,
     MAX_ID_LENGTH,
     MAX_ITEMS,
-    ORDER,
     POSITION_HELP,
+    REFUND,
+    SALES,
     Behaviour,
     Event,
     Id,
     Number,
+    Objects,
     Position,
     Text,
     reason_for,
 )
 
 NO_ITEMS = msgspec.Raw(b"null")
+
+Numbers = NDArray[np.float64]
 
 
 class EventOrList(Event, gc=False):
@@ -36,6 +42,7 @@ class Line(msgspec.Struct, gc=False):
     behaviour: Behaviour | None = None
     amount: Number | None = None
     position: Position | None = None
+    quantity: Number | None = None
 
 
 Items = Annotated[list[Id | Line], msgspec.Meta(max_length=MAX_ITEMS)]
@@ -47,35 +54,90 @@ class ListError(ValueError):
     """Carries a reject's reason and its detail."""
 
 
+@dataclass(frozen=True)
+class LineNumbers:
+    """The numbers of many lists' lines, end to end. Each is NaN where absent."""
+
+    position: Numbers
+    amount: Numbers
+    quantity: Numbers
+
+
+@dataclass(frozen=True)
+class Settled(LineNumbers):
+    kept: NDArray[np.bool_]  # false for a line that was added to an earlier one
+    from_zero: NDArray[np.bool_]  # the line's record has a position of 0
+
+
 @dataclass
 class Lines:
     """The lines of many lists, end to end. A `category` or `behaviour` of None is the record's own."""
 
-    item: list[str] = field(default_factory=list)
-    category: list[str | None] = field(default_factory=list)
-    behaviour: list[Behaviour | None] = field(default_factory=list)
-    amount: list[float] = field(default_factory=list)  # NaN where absent, as is `position`
-    position: list[float] = field(default_factory=list)
+    _lines: list[Line] = field(default_factory=list)
 
-    def add(
-        self, text: msgspec.Raw | str, kind: int, first: float | str | None, total: float | None
-    ) -> tuple[int, bool]:
-        """Add a record's list, given its type, `position` and `amount`, or raise ListError and add nothing.
-
-        Return the number of events, and whether the record had a position of 0.
-        """
+    def add(self, text: msgspec.Raw | str, kind: int) -> int:
+        """Add a record's list and return its length, or raise ListError and add nothing."""
         lines = _read(text)
-        if not lines and kind != IMPRESSION:
-            raise ListError("item", "`items` is empty, as only an impression's may be")
-        if kind == ORDER:
-            lines = _one_for_each_item(lines)
-        positions, from_zero = _positions(lines, kind, first)
-        self.item += [str(line.item) for line in lines]
-        self.category += [None if line.category is None else str(line.category) for line in lines]
-        self.behaviour += [line.behaviour for line in lines]
-        self.amount += _amounts(lines, total)
-        self.position += positions
-        return len(lines), from_zero
+        if not lines and kind not in (IMPRESSION, REFUND):
+            raise ListError("item", "`items` is empty, as only an impression's or a refund's may be")
+        self._lines += lines
+        return len(lines)
+
+    def texts(self, name: str) -> list[str | None]:
+        return [each if each is None else str(each) for each in map(attrgetter(name), self._lines)]
+
+    def behaviours(self) -> list[Behaviour | None]:
+        return [line.behaviour for line in self._lines]
+
+    def numbers(self) -> LineNumbers:
+        columns = (list(map(attrgetter(each.name), self._lines)) for each in fields(LineNumbers))
+        return LineNumbers(*(np.array(column, float) for column in columns))
+
+
+def settle(
+    records: NDArray[np.int64],
+    kinds: NDArray[np.uint8],
+    items: Objects,
+    own: LineNumbers,
+    first: Numbers,
+    total: Numbers,
+) -> Settled:
+    """Complete each line from its record, whose `position` is the `first` and whose `amount` is the `total`.
+
+    Every argument has a value for each line, and a record's lines lie together.
+    """
+    opens = np.diff(records, prepend=-1) != 0
+    lists, starts = np.cumsum(opens) - 1, np.flatnonzero(opens)
+
+    def over_list(values: NDArray[Any]) -> Numbers:
+        return np.asarray(np.bincount(lists, values)[lists], float)
+
+    # A 0 shows that the list's own positions cannot be taken as they are. Its order still can.
+    from_zero = over_list((own.position == 0) | (first == 0)) > 0
+    start = np.where(from_zero, np.nan, first)
+    start[np.isnan(start) & (kinds == IMPRESSION)] = 1
+    counted = start + np.arange(len(records)) - starts[lists]
+    position = np.where(from_zero | np.isnan(own.position), counted, own.position)
+
+    # Lines without an amount share what is left of the total, by their units.
+    units, unpriced = np.nan_to_num(own.quantity, nan=1), np.isnan(own.amount)
+    left = total - over_list(np.nan_to_num(own.amount))
+    left = np.where(over_list(~unpriced) > 0, np.maximum(left, 0), left)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        amount = np.where(unpriced, left * abs(units) / over_list(abs(units) * unpriced), own.amount)
+
+    # A sale's lines share its id, so a second line for an item would be taken for a repeat.
+    quantity, kept = own.quantity.copy(), np.ones(len(records), bool)
+    sold = np.flatnonzero(np.isin(kinds, SALES) & (units != 0))
+    firsts: dict[tuple[int, str, bool], int] = {}
+    keys = zip(lists[sold].tolist(), items[sold].tolist(), (units[sold] > 0).tolist(), strict=True)
+    for line, key in zip(sold.tolist(), keys, strict=True):
+        if (earlier := firsts.setdefault(key, line)) != line:
+            kept[line] = False
+            quantity[earlier] = units[earlier] = units[earlier] + units[line]
+            if not np.isnan(amount[line]):
+                amount[earlier] = np.nan_to_num(amount[earlier]) + amount[line]
+    return Settled(position, amount, quantity, kept, from_zero)
 
 
 def is_served(kind: object, source: str | None) -> bool:
@@ -102,34 +164,3 @@ def _read(text: msgspec.Raw | str) -> list[Line]:
             if any(type(value) is int and len(str(value)) > MAX_ID_LENGTH for value in values):
                 raise ListError(reason_for(name), f"`items`: `{name}` has more than {MAX_ID_LENGTH} digits")
     return lines
-
-
-def _one_for_each_item(lines: list[Line]) -> list[Line]:
-    """Add up an order's lines for the same item. They share the order's id, so one would repeat another."""
-    firsts: dict[str, Line] = {}
-    for line in lines:
-        first = firsts.setdefault(str(line.item), line)
-        if first is not line and line.amount is not None:
-            first.amount = (first.amount or 0) + line.amount
-    return list(firsts.values())
-
-
-def _positions(lines: list[Line], kind: int, first: float | str | None) -> tuple[list[float], bool]:
-    """A 0 shows that the list's own positions cannot be taken as they are. Its order still can."""
-    start = float(first) if first is not None else math.nan
-    given = {at: float(line.position) for at, line in enumerate(lines) if line.position is not None}
-    if from_zero := start == 0 or 0 in given.values():
-        start, given = math.nan, {}
-    if kind == IMPRESSION and math.isnan(start):
-        start = 1
-    return [given.get(at, start + at) for at in range(len(lines))], from_zero
-
-
-def _amounts(lines: list[Line], total: float | None) -> list[float]:
-    """The record's amount is the whole list's: lines without one of their own share what is left of it."""
-    given = [line.amount for line in lines if line.amount is not None]
-    share = math.nan
-    if total is not None and len(given) < len(lines):
-        left = total - sum(given)
-        share = (max(left, 0) if given else left) / (len(lines) - len(given))
-    return [share if line.amount is None else line.amount for line in lines]

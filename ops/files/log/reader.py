@@ -46,6 +46,7 @@ class Log:
         self.skipped = staging.skipped  # rows that the layout leaves out, by reason
         self.columns = staging.columns
         self.from_zero = staging.from_zero()  # rows with a position of 0
+        self.users, self.items = staging.distinct("user"), staging.distinct("item")
         self._descriptions = staging.descriptions()
         self._path = path
         self._spans: list[tuple[float, float]] = []

@@ -17,7 +17,7 @@ from ..sources import Source
 from ..tables import read_tables
 from ..values import TIME_HELP, day_comes_first, identifier, refuse_dates_as_numbers
 from .outliers import inlier_span
-from .validation import STAGED, error_sql, stage
+from .validation import COMPLETED, STAGED, error_sql, stage
 
 _CHUNK_BYTES = 2**25
 _KEY = ("time", "type", "user", "item", "id")  # what makes two rows equal, and the order of events
@@ -35,7 +35,7 @@ class Staging:
         self.columns = Columns.of_log(reading)
         self.rejects = Rejects()
         self.skipped: Counter[str] = Counter()
-        db.execute(f"CREATE TABLE staged ({STAGED})")
+        db.execute(f"CREATE TABLE staged ({STAGED}); CREATE VIEW completed AS {COMPLETED}")
 
     def load(self, sources: Sequence[Source], progress: Progress) -> None:
         """Read the files. Small ones are validated together, since each query has a fixed cost."""
@@ -59,18 +59,18 @@ class Staging:
 
     def resolve_times(self, period: float) -> None:
         """Decide from the whole log whether days or months come first, and which times are outliers."""
-        ambiguous = "FROM staged WHERE time_text IS NOT NULL AND skipped IS NULL"
+        ambiguous = "FROM completed WHERE time_text IS NOT NULL AND skipped IS NULL"
         time = "by_day" if day_comes_first(self._db, ambiguous, self._reading) else "by_month"
         self._db.execute(f"""CREATE VIEW timed AS
             SELECT * REPLACE (coalesce(error, CASE WHEN {time} IS NULL
                 THEN {error_sql("time", "time_text", TIME_HELP)} END) AS error), {time} AS time
-            FROM staged WHERE skipped IS NULL""")
+            FROM completed WHERE skipped IS NULL""")
         start, end = self._span(period)
         self._db.execute(
             f"CREATE VIEW valid AS FROM timed WHERE error IS NULL AND time BETWEEN {start} AND {end}"
         )
         self.skipped.update(
-            dict(self._rows("SELECT skipped, count(*) FROM staged WHERE skipped NOTNULL GROUP BY 1"))
+            dict(self._rows("SELECT skipped, count(*) FROM completed WHERE skipped NOTNULL GROUP BY 1"))
         )
         for reason, count, (file, line, detail) in self._rows(f"""
             SELECT split_part(why, ' ', 1), count(DISTINCT (file, line)), min((file, line, why)) FROM (
@@ -83,6 +83,10 @@ class Staging:
     def count(self) -> int:
         """Count the valid events, before those that several files share are merged."""
         return int(self._rows("SELECT count(*) FROM valid")[0][0])
+
+    def distinct(self, field: str) -> set[str]:
+        name = identifier(field)
+        return set(self._db.sql(f"SELECT DISTINCT {name} FROM valid WHERE {name} != ''").fetchnumpy()[field])
 
     def from_zero(self) -> int:
         """Count the valid rows that had a position of 0."""

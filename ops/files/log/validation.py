@@ -7,13 +7,20 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....streams.records.decoding import ANY_OTHER
 from ....streams.records.events import (
     FIELDS,
-    FORGET,
+    IDENTIFY,
+    IGNORE,
     IMPRESSION,
+    ITEMLESS,
     MAX_POSITION,
+    NO_PREVIOUS,
+    NO_UNITS,
     NUMBER_FIELDS,
     POSITION_HELP,
+    REFUND,
+    SALES,
     Behaviour,
     reason_for,
 )
@@ -29,6 +36,27 @@ STAGED = f"""file INTEGER, line BIGINT,
     {", ".join(f"{identifier(each.name)} {_SQL_TYPES[each.kind]}" for each in FIELDS if each.name != "time")},
     by_day BIGINT, by_month BIGINT, time_text VARCHAR, name VARCHAR, price DOUBLE, skipped VARCHAR,
     from_zero BOOLEAN, error VARCHAR"""
+# The rules that depend on an event's type, over the staging table: those of `decoding.completed`.
+COMPLETED = f"""
+    WITH faulted AS (
+        SELECT *, CASE
+            WHEN item = '' AND type NOT IN {ITEMLESS} AND (type != {REFUND} OR id IS NULL)
+                THEN 'item `item` is missing'
+            WHEN type = {IDENTIFY} AND previous IS NULL THEN {literal(f"user {NO_PREVIOUS}")}
+            WHEN type IN {SALES} AND quantity = 0 THEN {literal(f"field {NO_UNITS}")} END AS fault,
+            type = {REFUND} OR type IN {SALES} AND coalesce(quantity < 0, false) AS refunded
+        FROM staged)
+    SELECT * EXCLUDE (fault, refunded) REPLACE (
+        coalesce(error, fault) AS error,
+        coalesce(skipped, CASE WHEN type = {IDENTIFY} AND previous = "user" THEN 'identify' END) AS skipped,
+        if(refunded, {REFUND}, type)::UTINYINT AS type,
+        if(type = {IDENTIFY}, '', item) AS item,
+        if(refunded, abs(amount), amount) AS amount,
+        CASE WHEN type IN {SALES} AND item != '' THEN abs(quantity) END AS quantity,
+        CASE WHEN type = {IDENTIFY} THEN previous END AS previous,
+        nullif(position, 0) AS position,
+        coalesce(from_zero OR position = 0, false) AS from_zero)
+    FROM faulted"""
 _LIST_BYTES = 2**21  # of lists to expand at once: their rows take some fifty times as much
 
 _decode_behaviour = msgspec.json.Decoder(Behaviour | None, strict=False).decode
@@ -64,8 +92,8 @@ def _stage_lists(db: duckdb.DuckDBPyConnection, query: str) -> None:
     db.execute(
         f"CREATE OR REPLACE TABLE listed ({STAGED}, items VARCHAR); INSERT INTO listed BY NAME {query}"
     )
-    db.execute(f"INSERT INTO staged SELECT * EXCLUDE items FROM listed WHERE type = {FORGET}")
-    rows = db.sql(f"FROM listed WHERE type IS DISTINCT FROM {FORGET}").to_arrow_table()
+    db.execute(f"INSERT INTO staged SELECT * EXCLUDE items FROM listed WHERE type IN {ITEMLESS}")
+    rows = db.sql(f"FROM listed WHERE type IS NULL OR type NOT IN {ITEMLESS}").to_arrow_table()
     step = max(1, len(rows) * _LIST_BYTES // max(rows["items"].nbytes, 1))
     for start in range(0, len(rows), step):
         db.from_arrow(expand(rows[start : start + step], _canonical)).insert_into("staged")
@@ -80,6 +108,7 @@ def _with_columns(table: pa.Table, names: Iterable[str]) -> pa.Table:
 
 def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = False) -> str:
     kinds = " ".join(f"WHEN {literal(name)} THEN {code}" for name, code in codes.items())
+    kinds += f" ELSE {codes.get(ANY_OTHER, 'NULL')}"
     numbers = {name: f"number{place}" for place, name in enumerate([*NUMBER_FIELDS, *behaviours])}
     parsed = ", ".join(f"number({identifier(name)}) AS {alias}" for name, alias in numbers.items())
     keys = {name: _encode(name.removeprefix(BEHAVIOUR)).decode() + ":" for name in behaviours}
@@ -88,8 +117,6 @@ def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = Fa
         "item": "coalesce(item, '')",
         "type": "kind",
         **{name: f"CASE WHEN NOT absent({name}) THEN {name} END" for name in ("id", "request", "shelf")},
-        "position": f"nullif({numbers['position']}, 0)",
-        "from_zero": f"coalesce({numbers['position']} = 0, false)",
         "behaviour": """CASE WHEN from_json IS NULL OR flat IS NULL THEN coalesce(from_json, flat)
             ELSE json_merge_patch(from_json, flat)::VARCHAR END""",
     }
@@ -102,7 +129,8 @@ def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = Fa
             FROM rows),
         joined AS (SELECT *, nullif('{{' || concat_ws(',', {pairs}) || '}}', '{{}}') AS flat FROM typed)
         SELECT file, line, {", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())},
-            name, number(price) AS price, skipped,
+            name, number(price) AS price,
+            coalesce(skipped, if(kind = {IGNORE}, left(coalesce(type, 'click'), 80), NULL)) AS skipped,
             in_range(first) AS by_day,
             in_range(CASE WHEN ambiguous THEN timestamp_us(time, false) ELSE first END) AS by_month,
             CASE WHEN ambiguous OR by_day IS NULL THEN left(time, 80) END AS time_text,
@@ -113,9 +141,8 @@ def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = Fa
 def _first_error(numbers: Mapping[str, str]) -> str:
     """`numbers` gives the alias of each number column's parsed value."""
     checks = {}
-    for name in REQUIRED_COLUMNS:
-        unless = f" AND items IS NULL AND kind IS DISTINCT FROM {FORGET}" if name == "item" else ""
-        checks[f"{identifier(name)} IS NULL{unless}"] = f"'{reason_for(name)} `{name}` is missing'"
+    for name in ("user", "time"):
+        checks[f"{identifier(name)} IS NULL"] = f"'{name} `{name}` is missing'"
     checks["kind IS NULL"] = error_sql("type", "type", "is unknown: map it, as in --event-name NAME=click")
     checks["json_error IS NOT NULL AND NOT absent(behaviour)"] = "'field `behaviour`: ' || json_error"
     for field in FIELDS:

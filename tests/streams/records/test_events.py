@@ -2,17 +2,19 @@
 
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from combk.streams.records.decoding import decode, type_codes
 from combk.streams.records.events import (
-    FORGET,
+    ITEMLESS,
     MAX_BEHAVIOURS,
     MAX_ID_LENGTH,
     MAX_RECORD_BYTES,
     REASONS,
+    REFUND,
     TYPES,
 )
 from combk.streams.records.lists import EventOrList, Line
@@ -60,13 +62,12 @@ def record(**changes):
 def test_any_bytes_give_an_event_or_a_named_rejection(records):
     decoded = decode(records, CODES)
     events, refused = decoded.events, [reject.position for reject in decoded.rejects]
-    assert sorted([*set(decoded.positions), *decoded.adjusted["empty"], *refused]) == list(
-        range(len(records))
-    )
+    eventless = [*decoded.adjusted["empty"], *decoded.adjusted["ignored"], *refused]
+    assert sorted([*set(decoded.positions), *eventless]) == list(range(len(records)))
     assert len(events) == len(decoded.positions)
     assert all(reject.reason in REASONS and reject.detail.encode() for reject in decoded.rejects)
     assert ((events.time >= 0) & (events.time <= MAX_TIME)).all()
-    for name in (*events.user, *events.item[events.type != FORGET]):
+    for name in (*events.user, *events.item[~np.isin(events.type, (*ITEMLESS, REFUND))]):
         assert 0 < len(name) <= MAX_ID_LENGTH
     encoded = list(events.encode())
     assert list(decode(encoded, CODES).events.encode()) == encoded

@@ -19,7 +19,7 @@ from combk.streams.records.events import (
 
 NOON = 1_772_366_400
 GOOD = {"user": "u1", "item": "sku9", "time": NOON}
-EVENT_NAMES = {"pv": "click", "4": "order"}
+EVENT_NAMES = {"pv": "click", "4": "order", "scroll": "ignore"}
 LONGEST = "é" * MAX_ID_LENGTH
 MOST = {f"b{n:02}": 1 for n in range(MAX_BEHAVIOURS)}
 # For each kind of field, good values and bad ones.
@@ -79,6 +79,36 @@ def test_missing_fields_and_broken_records_get_the_same_reasons(tmp_path):
     events, rejects = from_kafka(records)
     assert set(rejects) == {"user", "item", "time", "malformed", "oversized"}
     assert from_file(tmp_path / "log", records) == (events, rejects)
+
+
+def test_the_rules_of_each_type_are_the_same(tmp_path):
+    anonymous = {"user": "u1", "time": NOON}
+    order, refund = anonymous | {"type": "order", "id": "o1"}, anonymous | {"type": "refund", "id": "o1"}
+    good = [
+        (anonymous | {"type": "identify", "previous": 7}, {"type": "identify", "previous": "7"}),
+        (GOOD | {"previous": "/home", "quantity": 0}, {"item": "sku9"}),
+        (order | {"item": "a", "quantity": 2}, {"type": "order", "item": "a", "quantity": 2}),
+        (
+            order | {"items": ["b", {"item": "b", "quantity": 2}], "amount": 6},
+            {"type": "order", "item": "b", "quantity": 3, "amount": 6},
+        ),
+        (
+            order | {"item": "c", "quantity": -2, "amount": -5},
+            {"type": "refund", "item": "c", "quantity": 2, "amount": 5},
+        ),
+        (refund | {"amount": -9, "quantity": 4}, {"type": "refund", "amount": 9}),
+        (refund | {"items": []}, {"type": "refund"}),
+    ]
+    bad = [anonymous | {"type": "identify"}, refund | {"id": None}, order | {"item": "a", "quantity": 0}]
+    ignored = [anonymous | {"type": "identify", "previous": "u1"}, {"type": "scroll"}]
+    records = encoded([*bad, *ignored, *(record for record, _ in good)])
+    events, rejects = from_kafka(records)
+    assert rejects == {"user": (1, 0), "item": (1, 1), "field": (1, 2)}
+    assert from_file(tmp_path / "log", records) == (events, rejects)
+    decoded = decode(records, type_codes(EVENT_NAMES))
+    assert decoded.adjusted["ignored"] == [3, 4]
+    for line, (_, expected) in zip(decoded.events.encode(), good, strict=True):
+        assert json.loads(line) | {"id": None} == anonymous | expected | {"id": None}
 
 
 def test_files_accept_more_since_their_cells_are_text(tmp_path):
