@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...models.arrays import Floats, Indices
+from ...models.arrays import Floats, Indices, Keys
 from ...models.data.clock import TrafficClock
 from ...models.data.counters import RealtimeFeatures
 from ...models.data.history import Histories, counted
@@ -22,6 +22,7 @@ from .sampling import bounded_rows, sample_users
 class Members:
     """Sampled users, who stand for their groups."""
 
+    keys: Keys
     histories: Histories
     groups: Indices
     sizes: Floats  # the users that each stands for
@@ -51,14 +52,17 @@ class Rows:
         return blend(forecast, self._group_responses, self.models.trust)
 
     def for_solver(self) -> tuple[Floats, Floats, Indices]:
-        """Return the rows, the users that each stands for, and each one's group."""
+        """Return the rows, the users that each stands for, and each one's group.
+
+        Where members are selected for, they come first and in order.
+        """
         model, response = self.models.click_model, self.models.response_model
         sizes = np.append(self.features.sizes, model.newcomers)
         if response:
             sizes[-1] += response.trust * (response.visits.newcomers / self.shelf.w - model.newcomers)
-        if self.shelf.selection == "groups" or not len(self._members.groups):
+        if self.shelf.selection == "groups" or not len(self.members.groups):
             return self.by_group, sizes, np.arange(len(sizes))
-        members = self._members
+        members = self.members
         personal = blend(
             lambda: bounded_rows(model.forecast(members.histories, members.groups, self.features)),
             lambda: self._member_responses,
@@ -71,7 +75,7 @@ class Rows:
         )
 
     @cached_property
-    def _members(self) -> Members:
+    def members(self) -> Members:
         (users, states), features = self.sample.read(), self.features
         histories = self.clock.histories(states.histories.where(counted(states.histories.entries)))
         groups = np.minimum(states.groups, len(features.sizes) - 1)
@@ -79,18 +83,18 @@ class Rows:
             users, histories, groups, features.sizes, self.shelf.members, features.now, features.period
         )
         unsampled = np.setdiff1d(np.arange(len(features.sizes) + 1), groups)
-        return Members(histories.take(chosen), groups[chosen], sizes, unsampled)
+        return Members(users[chosen], histories.take(chosen), groups[chosen], sizes, unsampled)
 
     @cached_property
     def _member_responses(self) -> Floats:
-        (response, rates), histories, now = self._response, self._members.histories, self.features.now
+        (response, rates), histories, now = self._response, self.members.histories, self.features.now
         windows = response.visits.showings(histories, now, response.period) / self.shelf.w
         clicks = response.chances(histories, rates, now) * windows[:, None].astype(np.float32)
         return bounded_rows(clicks) if len(clicks) else clicks
 
     def _group_responses(self) -> Floats:
         """The mean of a group's sampled members. A stranger counts as one more, so none is empty."""
-        (response, rates), members, count = self._response, self._members, len(self.features.sizes)
+        (response, rates), members, count = self._response, self.members, len(self.features.sizes)
         stranger = response.chances(Histories.empty(1), rates, self.features.now)
         shape, totals = (count, len(members.groups)), np.bincount(members.groups, members.sizes, count)
         drawn = np.bincount(members.groups, minlength=count)
