@@ -1,21 +1,24 @@
 """Solves comb-K: from a preference matrix to a K-set under rules, with an upper bound on the optimum."""
 
 from .blocks import solve_blocks
+from .constraints import RulesError
 from .explain import Swaps, best_swaps
 from .problem import objective
 from .result import Result, relative_gap
-from .rules import Rules, RulesError
+from .rules import Quota, Rules, largest_k
 from .solve import METHODS, ctr_top_k, solve
 from .windows import top_windows
 
 __all__ = [
     "METHODS",
+    "Quota",
     "Result",
     "Rules",
     "RulesError",
     "Swaps",
     "best_swaps",
     "ctr_top_k",
+    "largest_k",
     "objective",
     "relative_gap",
     "solve",

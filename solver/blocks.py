@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .arrays import Floats, Indices, Matrix
 from .bound import dual_terms
 from .checks import as_count
-from .constraints import argsort_descending, maximise_linear
+from .linear import argsort_descending, maximise_linear
 from .problem import Problem, finite_totals, make_problem, weighted_scores
 from .result import Result, Stop, relative_gap
 from .rules import Rules

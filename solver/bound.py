@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats, Indices, Matrix
-from .constraints import maximise_linear
 from .jit import kernel
+from .linear import maximise_linear
 from .parallel import column_gains
 from .positions import Positions
 from .problem import Problem

@@ -44,6 +44,8 @@ def as_columns(name: str, given: ArrayLike, count: int) -> Indices:
     bad = columns[(columns < 0) | (columns >= count)]
     if len(bad):
         raise ValueError(f"{name} holds {bad[0]}: pass column indices from 0 to {count - 1}")
+    if len(columns) < 2 or (columns[1:] > columns[:-1]).all():  # the usual case, and there may be thousands
+        return columns.astype(np.int64)
     return columns[np.sort(np.unique(columns, return_index=True)[1])].astype(np.int64)
 
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from .arrays import Indices
 from .bound import one_pass_bound
 from .problem import Problem
+from .programme import Programme, membership
 from .result import Solution
 from .search.shortlist import Shortlist, ShortlistSolution, solve_on_shortlists
 
@@ -20,7 +21,7 @@ LARGEST_COEFFICIENT = 1e4  # keeps small groups above SCIP's absolute tolerances
 
 def exact(problem: Problem, deadline: float) -> Solution:
     """The optimum, or at the deadline the better of SCIP's best set and the top K."""
-    top = problem.best_by_totals().items
+    top = problem.best_by_totals
     delivery, bound, stopped = solve_on_shortlists(
         problem, top, lambda shortlist, items: _branch_and_cut(problem, shortlist, items, deadline)
     )
@@ -60,30 +61,16 @@ def _branch_and_cut(
 
 def _model(problem: Problem, shortlist: Shortlist, unit: float) -> Any:
     """Binary X_j for each item, then Y_tpj for each step and shortlist entry. Y is integral wherever X is."""
-    constraints, (groups, items) = problem.constraints, problem.scores.shape
+    groups, items = problem.scores.shape
     _, ranks, drops = problem.positions
     real = shortlist.items < items
     group = np.repeat(np.arange(groups), np.diff(shortlist.row_starts))[real]
     window = (groups * np.arange(len(ranks))[:, None] + group).ravel()  # one for each step and group
     item = np.tile(shortlist.items[real].astype(np.int64), len(ranks))
     capacities = np.repeat(ranks, groups)
-    entries, scale = len(window), constraints.budget or float(constraints.costs.max()) or 1.0
-
-    def membership(labels: Indices, count: int) -> sparse.csr_array:
-        return sparse.csr_array(
-            (np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels))
-        )
-
+    entries, rules = len(window), Programme(problem.constraints)
     inequalities: list[tuple[Any, ...]] = [  # coefficients of X, of Y, lower bound, upper bound
-        (np.ones((1, items)), None, [constraints.k], [constraints.k]),
-        (
-            membership(constraints.category, len(constraints.minimum)),
-            None,
-            constraints.minimum,
-            constraints.maximum,
-        ),
-        (constraints.is_new[None].astype(float), None, [0], [constraints.max_new]),
-        (constraints.costs[None] / scale, None, [0], [constraints.budget / scale]),
+        (rules.rows, None, rules.lower, rules.upper),
         (None, membership(window, len(capacities)), np.zeros(len(capacities)), capacities),
         (
             -membership(item, items).T,

@@ -1,6 +1,7 @@
 """A validated instance of Eq. 5, and its objective."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from .arrays import Floats, Indices, Matrix
 from .checks import as_amounts, as_columns, as_count, as_matrix
-from .constraints import Constraints, LinearSolution, maximise_linear
+from .constraints import Constraints
+from .linear import best_set
 from .parallel import column_totals, map_rows
 from .positions import Positions, as_positions
 from .rules import Rules, to_constraints
@@ -51,9 +53,10 @@ class Problem:
         positions = as_positions(np.full(self.k, self.positions.weights[0]), self.k)
         return replace(self, scores=self.totals[None], sizes=np.ones(1), positions=positions)
 
-    def best_by_totals(self) -> LinearSolution:
-        """Eq. 3 under the constraints. Unless the budget binds, this is its optimum."""
-        return maximise_linear(self.constraints, self.totals)
+    @cached_property
+    def best_by_totals(self) -> Indices:
+        """Eq. 3 under the constraints: its optimum, unless the budget or an overlapping quota binds."""
+        return best_set(self.constraints, self.totals)
 
     def deliver(self, items: Indices) -> Delivery:
         """Each row's window among `items`, and the objective that results."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import Indices
 from .checks import as_amounts, as_columns, as_count
-from .constraints import argsort_descending
+from .linear import argsort_descending
 from .problem import check_shape, make_problem
 from .result import Result, relative_gap
 from .rules import Rules

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..arrays import Floats, Indices
 from ..bound import frank_wolfe, one_pass_bound
-from ..constraints import BANNED, argsort_descending, maximise_linear
+from ..constraints import BANNED
+from ..linear import argsort_descending, best_set, maximise_linear
 from ..problem import Problem
 from ..result import Solution, Stop, relative_gap
 from .params import PARAMS
@@ -38,7 +39,7 @@ def rnhs(problem: Problem, start: Indices, seed: int, deadline: float) -> Soluti
         search.restart(rng)
         return ShortlistSolution(search.replace_unshown(), search.bound, search.stopped or "effort")
 
-    return solve_on_shortlists(problem, problem.best_by_totals().items, improve)
+    return solve_on_shortlists(problem, problem.best_by_totals, improve)
 
 
 def rnhs_paper(problem: Problem, seed: int, deadline: float) -> Solution:
@@ -71,10 +72,10 @@ def top_k(problem: Problem, seed: int, deadline: float) -> Solution:
 
 
 def _top_items(problem: Problem, seed: int, deadline: float) -> Indices:
-    top = problem.best_by_totals()
-    if not top.multiplier:
-        return top.items
-    return rnhs(problem.without_windows(), top.items, seed, deadline).delivery.items  # a knapsack
+    top = problem.best_by_totals
+    if not maximise_linear(problem.constraints, problem.totals).multiplier:
+        return top
+    return rnhs(problem.without_windows(), top, seed, deadline).delivery.items  # a knapsack
 
 
 def _starting_set(problem: Problem, shortlist: Shortlist, start: Indices) -> Indices:
@@ -82,7 +83,7 @@ def _starting_set(problem: Problem, shortlist: Shortlist, start: Indices) -> Ind
     start = start[problem.constraints.category[start] != BANNED][: problem.k]
     weights = (problem.totals - problem.totals.min()) / (2 * np.ptp(problem.totals) or 1.0)  # breaks ties
     weights[greedy(shortlist, start, problem.k, problem.positions, PARAMS.greedy_effort)] += 1.0
-    return maximise_linear(problem.constraints, weights).items
+    return best_set(problem.constraints, weights)
 
 
 class LocalSearch:
@@ -120,7 +121,7 @@ class LocalSearch:
             self.bound, self.multiplier = min(self.bound, relaxation.bound), relaxation.multiplier
             if self.stopped in ("gap", "time_limit"):
                 return
-        self._move_to(maximise_linear(self.problem.constraints, relaxation.fractional).items)
+        self._move_to(best_set(self.problem.constraints, relaxation.fractional))
         self.descend()
 
     def restart(self, rng: np.random.Generator) -> None:
@@ -138,7 +139,7 @@ class LocalSearch:
             too_few = swaps < PARAMS.target_swaps_per_member * k
             noise_level *= PARAMS.noise_adaptation if too_few else 1 / PARAMS.noise_adaptation
             if swaps < k:  # the rules leave few swaps, or none, so jump to a random feasible set
-                self._move_to(maximise_linear(constraints, rng.standard_normal(items)).items)
+                self._move_to(best_set(constraints, rng.standard_normal(items)))
             self.descend()
             failures = 0 if self.value > before + self.min_gain else failures + 1
 
@@ -154,7 +155,7 @@ class LocalSearch:
         if shown[:k].all():
             return self.best
         constraints = self.problem.constraints.with_pinned(self.state.members[shown[:k]])
-        return maximise_linear(constraints, self.problem.totals).items
+        return best_set(constraints, self.problem.totals)
 
     def _current_value(self) -> float:
         return self.shortlist.floor_value + self.state.excess

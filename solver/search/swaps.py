@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Indices, UIndices
-from ..constraints import Constraints
+from ..constraints import Constraints, Quotas
 from ..jit import kernel
 from ..positions import Positions
 from .shortlist import Shortlist
@@ -48,6 +48,8 @@ class ConstraintUsage(NamedTuple):
     # (categories + 1, 2) the lowest removal loss plus bonus in each category, and in the last row among all
     # categories above their minimum. The second column is for new members only.
     min_loss: Floats
+    quota_counts: Indices  # (quotas,)
+    quota_min_loss: Floats  # (quotas,) the lowest removal loss plus bonus in each
 
 
 def initial_state(shortlist: Shortlist, items: Indices, k: int, positions: Positions) -> SearchState:
@@ -95,7 +97,14 @@ def constraint_usage(state: SearchState, constraints: Constraints, bonus: Floats
             min_loss[category, only_new] = min(min_loss[category, only_new], loss)
             if counts[category] > constraints.minimum[category]:
                 min_loss[categories, only_new] = min(min_loss[categories, only_new], loss)
-    return ConstraintUsage(counts, changes, spent, min_loss)
+    starts, numbers, minimum, _ = constraints.quotas
+    quota_counts, quota_min_loss = np.zeros(len(minimum), np.int64), np.full(len(minimum), np.inf)
+    for member in state.members[: len(state.members) if len(minimum) else 0]:
+        for place in range(starts[member], starts[member + 1]):
+            quota = numbers[place]
+            quota_counts[quota] += 1
+            quota_min_loss[quota] = min(quota_min_loss[quota], state.gain_bounds[member] + bonus[member])
+    return ConstraintUsage(counts, changes, spent, min_loss, quota_counts, quota_min_loss)
 
 
 @kernel
@@ -111,7 +120,7 @@ def evaluate_swaps(
 
     `gains` has shape (k + 1,). Returns the effort spent.
     """
-    counts, changes, spent, _ = usage
+    counts, changes, spent = usage.counts, usage.changes, usage.spent
     _, ranks, drops = state.positions
     k, w, last = len(state.members), state.windows.shape[1], len(ranks) - 1
     first, end = shortlist.column_starts[item], shortlist.column_starts[item + 1]
@@ -151,7 +160,37 @@ def evaluate_swaps(
             & (spent + constraints.costs[item] - constraints.costs[member] <= constraints.budget)
         )
         gains[slot] = gains[slot] + added - state.gain_bounds[member] if feasible else -np.inf
-    return int(end - first + rows * (w + last) + 3 * k)
+    work = int(end - first + rows * (w + last) + 3 * k)
+    if len(usage.quota_counts):
+        work += _rule_out_by_quotas(constraints.quotas, usage.quota_counts, state.members, item, gains)
+    return work
+
+
+@kernel
+def _rule_out_by_quotas(quotas: Quotas, counts: Indices, members: Indices, item: int, gains: Floats) -> int:
+    """Set gains[slot] to -inf where a quota forbids `item` to replace that member. Returns the effort.
+
+    The member must be in each of the item's full quotas, and the item in each of the member's bare ones.
+    """
+    starts, numbers, minimum, maximum = quotas
+    shared, full, work = np.zeros(len(counts), np.bool_), 0, len(members)
+    for place in range(starts[item], starts[item + 1]):
+        shared[numbers[place]] = True
+        full += counts[numbers[place]] >= maximum[numbers[place]]
+    for slot in range(len(members)):
+        if gains[slot] == -np.inf:
+            continue
+        broken = full
+        for place in range(starts[members[slot]], starts[members[slot] + 1]):
+            quota = numbers[place]
+            if shared[quota]:
+                broken -= counts[quota] >= maximum[quota]
+            else:
+                broken += counts[quota] <= minimum[quota]
+            work += 1
+        if broken:
+            gains[slot] = -np.inf
+    return work
 
 
 @kernel
@@ -171,7 +210,7 @@ def sweep(
     `best` is the incumbent, whose value is `deficit` above the current set's; a better set overwrites it.
     Returns the deficit at the end, the number of swaps and the effort spent.
     """
-    k, categories = len(state.members), len(constraints.minimum)
+    k, categories, quotas = len(state.members), len(constraints.minimum), constraints.quotas
     gains = np.empty(k + 1)
     swaps, work = 0, 0
     for number in range(len(bonuses)):
@@ -185,6 +224,11 @@ def sweep(
             if usage.counts[category] < constraints.maximum[category]:
                 min_loss = min(min_loss, usage.min_loss[categories, only_new])
             if state.gain_bounds[item] + bonus[item] - min_loss <= min_gain or state.slots[item] < k:
+                continue
+            for place in range(quotas.starts[item], quotas.starts[item + 1]):
+                if usage.quota_counts[quotas.numbers[place]] >= quotas.maximum[quotas.numbers[place]]:
+                    min_loss = max(min_loss, usage.quota_min_loss[quotas.numbers[place]])
+            if state.gain_bounds[item] + bonus[item] - min_loss <= min_gain:
                 continue
             if work >= effort:
                 return deficit, swaps, work
@@ -204,7 +248,11 @@ def sweep(
                     shortlist, state, shortlist.column_rows[column], shortlist.column_excess[column]
                 )
             usage = constraint_usage(state, constraints, bonus)
-            deficit, swaps, work = deficit - gains[chosen], swaps + 1, work + 3 * k + categories
+            deficit, swaps, work = (
+                deficit - gains[chosen],
+                swaps + 1,
+                work + 3 * k + categories + len(quotas.minimum),
+            )
             if deficit < -min_gain:
                 deficit = 0.0
                 for slot in range(k):

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from combk.solver import Rules
+from combk.solver import Quota, Rules
 
 STYLES = ("uniform", "binary", "sparse", "negative", "wide")
 
@@ -41,7 +41,23 @@ def draw_rules(seed, items, k):
         {"previous": rng.choice(items, k, replace=False).tolist(), "max_changes": int(rng.integers(0, 4))},
     ]
     stated = {name: value for part in parts if rng.random() < 0.5 for name, value in part.items()}
-    return Rules(categories=[["a", "b", "c", None][i] for i in rng.integers(0, 4, items)], **stated)
+    categories = [["a", "b", "c", None][i] for i in rng.integers(0, 4, items)]
+    return Rules(
+        categories=categories, quotas=draw_quotas(rng, items) if rng.random() < 0.5 else (), **stated
+    )
+
+
+def draw_quotas(rng, items):
+    """Groups that overlap at random, so that the linear relaxation is often fractional."""
+    return [
+        Quota(
+            f"q{number}",
+            rng.choice(items, min(items, rng.integers(2, 6)), replace=False).tolist(),
+            int(rng.random() < 0.3),
+            [1, 1, 2, 3, None][rng.integers(5)],
+        )
+        for number in range(rng.integers(1, 6))
+    ]
 
 
 def draw_weighted_problem(seed, style):
@@ -73,6 +89,8 @@ def allowed_sets(items, k, rules):
             and not chosen & set(rules.banned)
             and all(held[label] >= count for label, count in rules.minimum.items())
             and all(held[label] <= count for label, count in rules.maximum.items())
+            and all(q.minimum <= len(chosen & set(q.items)) for q in rules.quotas)
+            and all(q.maximum is None or len(chosen & set(q.items)) <= q.maximum for q in rules.quotas)
             and (rules.budget is None or rules.costs[list(chosen)].sum() <= rules.budget)
         )
 
@@ -80,7 +98,7 @@ def allowed_sets(items, k, rules):
     if rules.max_changes is None:
         return sets
     previous = set(rules.previous)
-    for stretch in range(len(previous & set(rules.banned)) + 1):
+    for stretch in range(len(previous & set(rules.banned)) + max(k - len(previous), 0) + 1):
         if within := [chosen for chosen in sets if len(chosen - previous) <= rules.max_changes + stretch]:
             return within
     return []

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from combk.solver import METHODS, Rules, RulesError, best_swaps, objective, solve
+from combk.solver import METHODS, Rules, RulesError, best_swaps, largest_k, objective, solve
 from combk.solver.bound import dual_terms, frank_wolfe
-from combk.solver.constraints import maximise_linear
+from combk.solver.linear import maximise_linear
 from combk.solver.problem import make_problem
 from combk.solver.search import shortlist
 from combk.solver.search.params import SearchParams
@@ -136,3 +136,14 @@ def test_the_bounds_from_any_set_are_valid(seed, style, with_rules, weighted):
     assert constant + maximise_linear(problem.constraints, gains).bound >= max(values) - rounding
     unpruned = shortlist.build_shortlist(problem, problem.scores.min(axis=1).astype(float))
     assert min(each.bound for each in frank_wolfe(problem, unpruned, start)) >= max(values) - rounding
+
+
+@cases(300)
+@given(seed=seeds, items=st.integers(2, 9), k=st.integers(1, 9), previous_size=st.integers(1, 9))
+def test_largest_k_matches_trying_every_size(seed, items, k, previous_size):
+    rules = draw_rules(seed, items, min(previous_size, items))
+    if sizes := [size for size in range(k + 1) if allowed_sets(items, size, rules)]:
+        assert largest_k(rules, items, k) == max(sizes)
+    else:
+        with pytest.raises(RulesError):
+            largest_k(rules, items, k)

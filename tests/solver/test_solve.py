@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.solver_cases import every_rule, long_tail, uniform
 from combk.solver import METHODS, ctr_top_k, objective, solve, top_windows
-from combk.solver.constraints import argsort_descending
+from combk.solver.linear import argsort_descending
 from tests.solver.brute import value_of
 
 # Like the paper's Figure 2: the two items that both users like a little have the highest totals.
