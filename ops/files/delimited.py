@@ -7,15 +7,16 @@ but has no line numbers and cannot recover from a broken quote, so it takes only
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, tee
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from itertools import chain, islice, tee
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-
-from .columns import Columns
 
 OnReject = Callable[[str, int, str], None]  # takes a reason, a row and a detail
 
@@ -24,43 +25,86 @@ MAX_COLUMNS = 4096
 # Text that a spreadsheet would run as a formula. It is written behind an apostrophe, and read back without.
 FORMULA = r"('*[=+\-@\s])"
 UNPARSABLE = "a quote is not closed, or a cell is too long"
+_QUOTE_IT = "quote any cell that holds the separator"
 _CUT_SHORT = "the last line is cut short"
 
 
-def read_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | None]]:
+class Matcher(Protocol):
+    """Knows which columns a table must have, and which to read."""
+
+    @property
+    def header(self) -> list[str] | None:
+        """The columns of a file that has no header."""
+
+    @property
+    def separator(self) -> str | None:
+        """The separator of a layout whose cells are never quoted."""
+
+    @property
+    def nested(self) -> bool:
+        """Whether JSON records are wanted whole."""
+
+    def missing(self, header: Sequence[str]) -> list[str]:
+        """The required fields that a header lacks."""
+
+    def match(self, header: Sequence[str]) -> dict[str, int]:
+        """A name for each column to read, and its position."""
+
+    def complaint(self, header: Sequence[str]) -> str:
+        """Say what is missing, and how to name it."""
+
+
+def read_rows(lines: Iterable[str], separator: str, width: int = 0) -> Iterator[tuple[int, list[str] | None]]:
     """Yield the number of each row's first line, from 1, and its cells, or None if it cannot be parsed.
 
-    A broken quote costs its own line: parsing starts again at the next.
+    A broken quote costs its own line: parsing starts again at the next. Given a row's `width`, two stray
+    quotes do not make one cell of the rows between them.
     """
     rest, number = iter(lines), 1
     while True:
         rest, ahead = tee(rest)
         reader, start = csv.reader(ahead, delimiter=separator, skipinitialspace=True, strict=True), number
-        try:
+        with suppress(csv.Error):
             for row in reader:
+                spanned = start + reader.line_num - number
+                if spanned > 1 and _are_rows(islice(copy(rest), spanned), separator, width):
+                    break
                 yield number, row
-                while number < start + reader.line_num:
+                for _ in range(spanned):
                     next(rest)
-                    number += 1
-            return
-        except csv.Error:
-            line = next(rest)
+                number += spanned
+            else:
+                return
+        line = next(rest)
+        if separator == "\t" and line.count("\t") == width - 1:  # most writers of TSV never quote
+            yield number, line.rstrip("\n").split("\t")
+        else:
             yield number, None if line.count('"') % 2 else _cells(line, separator) or None
-            number += 1
+        number += 1
+
+
+def _are_rows(lines: Iterable[str], separator: str, width: int) -> bool:
+    """Whether the first line, and most others, would each be a whole row."""
+    whole = [line.count(separator) == width - 1 for line in lines if line.strip()]
+    return width > 1 and whole[0] and 2 * sum(whole[1:]) > len(whole) - 1
 
 
 def read_delimited(
-    blocks: Iterator[str], columns: Columns, separator: str | None, reject: OnReject
+    blocks: Iterator[str], columns: Matcher, separator: str | None, reject: OnReject
 ) -> Iterator[pa.Table]:
     """Turn blocks of whole lines into tables of the wanted fields, with each row's `line`."""
     top = next(blocks).split("\n", HEADER_LINES)
-    done, separator, header = _find_header(top[:HEADER_LINES], columns, separator)
+    unquoted = columns.separator
+    done, separator, header = _find_header(
+        top[: 1 if unquoted else HEADER_LINES], columns, unquoted or separator
+    )
     chosen = columns.match(header)
     for block in filter(None, chain(["\n".join(top[done:])], blocks)):
         lines = block.count("\n") + (not block.endswith("\n"))
-        table = _parse_with_arrow(block, lines, done, separator, len(header), chosen)
+        table = _parse_with_arrow(block, lines, done, separator, len(header), chosen, quoted=not unquoted)
         if table is None:
-            table = _parse_rows(block, done, separator, len(header), chosen, reject)
+            rows = _split_rows(block, separator, len(header), quoted=not unquoted)
+            table = _tabulate(rows, block, done, len(header), chosen, reject)
         table = pa.table({name: _trim_and_unescape(table[name]) for name in chosen} | {"line": table["line"]})
         ends_in_time = not block.endswith("\n") and chosen.get("time") == len(header) - 1
         if ends_in_time and _is_truncated(table["time"]):
@@ -70,11 +114,16 @@ def read_delimited(
         done += lines
 
 
-def _find_header(lines: list[str], columns: Columns, separator: str | None) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], columns: Matcher, separator: str | None) -> tuple[int, str, list[str]]:
     """Return how many lines precede the data, the separator, and the names of the columns."""
     rows = []
     for number, line in enumerate(lines, 1):
         found, cells = _split(line, separator)
+        if line.count('"') % 2:  # a name that wraps in its cell
+            wrapped = csv.reader((each + "\n" for each in lines[number - 1 :]), delimiter=found, strict=True)
+            with suppress(csv.Error):
+                cells = [" ".join(name.split()) for name in next(wrapped)]
+                number += wrapped.line_num - 1
         if not columns.missing(cells):
             return number, found, cells
         rows.append((found, cells))
@@ -107,10 +156,10 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _parse_with_arrow(
-    block: str, lines: int, done: int, separator: str, width: int, chosen: dict[str, int]
+    block: str, lines: int, done: int, separator: str, width: int, chosen: dict[str, int], *, quoted: bool
 ) -> pa.Table | None:
     """Parse a block in which every line is one whole row. Return None for any other."""
-    if '"' in block and not _is_plainly_quoted(block, separator):
+    if quoted and '"' in block and not _is_plainly_quoted(block, separator):
         return None
     data, wanted = block.encode(), list(set(map(str, chosen.values())))
     try:
@@ -119,7 +168,9 @@ def _parse_with_arrow(
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
             ),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char=quoted and '"', ignore_empty_lines=False
+            ),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
             ),
@@ -137,17 +188,33 @@ def _is_plainly_quoted(block: str, separator: str) -> bool:
     return bool(pc.match_substring_regex(block, f"^{cell}(?:[{edge}]{cell})*$").as_py())
 
 
-def _parse_rows(
-    block: str, done: int, separator: str, width: int, chosen: dict[str, int], reject: OnReject
+def _split_rows(
+    block: str, separator: str, width: int, *, quoted: bool
+) -> list[tuple[int, list[str] | None]]:
+    if quoted:
+        return list(read_rows(io.StringIO(block), separator, width))
+    return list(enumerate((line.split(separator) for line in block.removesuffix("\n").split("\n")), 1))
+
+
+def _tabulate(
+    split: list[tuple[int, list[str] | None]],
+    block: str,
+    done: int,
+    width: int,
+    chosen: dict[str, int],
+    reject: OnReject,
 ) -> pa.Table:
+    # Empty cells past the header's are padding if nine rows in ten have them. In fewer, cells have shifted.
+    lengths = sorted(len(row) for _, row in split if row and len(row) >= width)
+    padded = lengths[len(lengths) // 10] if lengths else width
     unterminated = 0 if block.endswith("\n") else block.count("\n") + 1  # the line that has no newline
     rows, numbers = [], []
-    for line, row in read_rows(io.StringIO(block), separator):
+    for line, row in split:
         number = done + line
         if row is None:
             reject("malformed", number, UNPARSABLE)
-        elif len(row) > width and "".join(row[width:]).strip():
-            reject("malformed", number, f"{len(row)} cells, where the header has {width}")
+        elif len(row) > width and "".join(row if len(row) > padded else row[width:]).strip():
+            reject("malformed", number, f"{len(row)} cells, where the header has {width}: {_QUOTE_IT}")
         elif len(row) < width and line == unterminated and "".join(row).strip():
             reject("malformed", number, _CUT_SHORT)
         else:

@@ -1,7 +1,9 @@
 """Finds the files that a user names, and opens them."""
 
+import codecs
 import errno
 import glob
+import io
 import os
 import re
 import shutil
@@ -19,6 +21,9 @@ _NOT_DATA = re.compile(
     r"(^|/)([._~]|readme|licen[cs]e|thumbs\.db|desktop\.ini)|\.(md|crc|toml|pdf)$", re.IGNORECASE
 )
 _COMPRESSION = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# UTF-32's mark starts as UTF-16's does.
+_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,29 @@ class Source:
     @property
     def compression(self) -> str | None:
         return next((codec for magic, codec in _COMPRESSION.items() if self.starts_with(magic)), None)
+
+    @property
+    def is_workbook(self) -> bool:
+        return any(map(self.starts_with, _WORKBOOKS))
+
+    def unpacked(self) -> pa.NativeFile:
+        return pa.input_stream(self.open(), compression=self.compression)
+
+    def encoding(self, given: str | None) -> str:
+        """The encoding that a byte-order mark names, or UTF-8. `given` is for files that are neither."""
+        with self.unpacked() as stream:
+            start = stream.read(4)
+        if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
+            return marked
+        return given if given and not self._is_utf8() else "utf-8-sig"
+
+    def _is_utf8(self) -> bool:
+        """Text in UTF-16 or ISO 2022 may be valid UTF-8 too, but holds NUL or escape characters."""
+        with io.TextIOWrapper(self.unpacked(), "utf-8") as text:
+            try:
+                return not any("\0" in part or "\x1b" in part for part in iter(lambda: text.read(2**22), ""))
+            except UnicodeDecodeError:
+                return False
 
 
 @contextmanager

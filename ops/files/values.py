@@ -6,18 +6,29 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from ...streams.records.events import MAX_NUMBER
+from ...streams.records.events import MAX_NUMBER, NO_VALUE
 from ...streams.records.times import MAX_TIME, MILLISECONDS
 from .reading import ReadOptions
 
 MEMORY = "900MB"  # beyond it, DuckDB spills to disk
 NUMBER_HELP = "is not a number; if it is ambiguous, give --decimal point or --decimal comma"
-TIME_HELP = "is not a time from 1970 on; if it is spelled in another way, give --time-format"
+TIME_HELP = (
+    "is not a time from 1970 on; if it is spelled in another way, give --time-format, "
+    "and write a zone such as CST or IST, which several places use, as an offset"
+)
 
 _TIMES_OF_DAY = (" %H:%M:%S", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f", " %I:%M:%S.%f %p")
 _ZONED = (" %H:%M:%S %z", " %H:%M:%S%z", " %H:%M%z", " %H:%M:%S.%f %z", " %H:%M:%S.%f%z")
 _DAYS = ("%d %b %y", "%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%a %d %b %Y", "%A %B %d %Y")
 _COMPACT = ("%Y%m%d %H%M%S", "%Y%m%d", "%Y%m%d%H%M%S", "%a %b %d %H:%M:%S %Y")
+# DuckDB takes an abbreviation for a place, so that BST is Bangladesh and PST has summer time.
+_ABBREVIATIONS = {
+    "+00": "UTC UT GMT WET", "+01": "BST CET MEZ WEST WAT", "+02": "CEST MESZ EET SAST CAT",
+    "+03": "EEST MSK EAT IDT", "+05": "PKT", "+07": "WIB", "+08": "HKT SGT AWST", "+09": "JST KST",
+    "+09:30": "ACST", "+10": "AEST", "+10:30": "ACDT", "+11": "AEDT", "+12": "NZST", "+13": "NZDT",
+    "-03": "ADT BRT", "-04": "EDT", "-05": "EST CDT", "-06": "MDT", "-07": "MST PDT", "-08": "PST AKDT",
+    "-09": "AKST", "-10": "HST",
+}  # fmt: skip
 _EXCEL_EPOCH = 25_569  # 1970-01-01 as a spreadsheet's day number
 # Spans of epoch seconds that dates written as numbers fall in, with the --time-format that reads them.
 _DATES_AS_NUMBERS = (
@@ -33,6 +44,7 @@ def connect(reading: ReadOptions) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a scratch database with these macros, each of which takes a cell's text.
 
     - `absent(x)`: whether it means no value, as `NA` does.
+    - `no_id(x)`: whether it stands for a missing id. `clean_id(x)`: 101 for a data frame's 101.0.
     - `number(x)`: its number, or null. `flag(x)`: whether that is positive.
     - `timestamp_us(x, day_first)`: its epoch microseconds, or null. `in_range(t)` nulls those out of range.
     - `numeric_date(x)`: whether it starts like 01/02/2026, where the day or the month may come first.
@@ -110,6 +122,9 @@ def _number_macros(decimal: str | None) -> str:
     return rf"""
         CREATE MACRO absent(x) AS x IS NULL
             OR lower(x) IN ('na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n', '-', '<na>', 'nat');
+        CREATE MACRO no_id(x) AS x IS NULL OR lower(x) IN ({", ".join(map(literal, NO_VALUE))});
+        CREATE MACRO clean_id(x) AS CASE WHEN suffix(x, '0') AND contains(x, '.')
+            THEN regexp_replace(x, '^(\d+)\.00?$', '\1') ELSE x END;
         CREATE MACRO formatted_number(x) AS {formatted};
         CREATE MACRO bounded(x) AS CASE WHEN abs(x) <= {MAX_NUMBER} THEN x END;
         CREATE MACRO number(x) AS bounded(CASE
@@ -139,10 +154,17 @@ def _time_macros(time_format: str | None) -> str:
     if time_format and "%" in time_format:
         pattern = f"epoch_us(try_strptime(x, {literal(time_format)}))"
         parsed = f"coalesce({pattern}, CASE WHEN iso_date(x) THEN iso(x) END)"
+    offsets = {name: offset for offset, names in _ABBREVIATIONS.items() for name in names.split()}
     return rf"""
+        CREATE MACRO with_offset(x) AS CASE WHEN regexp_matches(x, '\d *[A-Za-z]{{2,5}}$')
+            THEN regexp_replace(x, ' *[A-Za-z]+$', '')
+                || (MAP {offsets})[upper(regexp_extract(x, '[A-Za-z]+$'))]
+            ELSE regexp_replace(x, '(:\d\d) *(?:UTC|GMT)?([+-]\d)', '\1\2') END;
+        CREATE MACRO with_seconds(x) AS regexp_replace(x, '([T ]\d\d:\d\d)([+Z-])', '\1:00\2');
         CREATE MACRO iso_date(x) AS regexp_matches(x, '^\d{{4}}-\d\d-\d\d') AND upper(x[-1]) != 'M';
         CREATE MACRO iso(x) AS CASE WHEN regexp_full_match(x, '[\d-]+([T ][\d:.]+Z?)?')
-            THEN epoch_us(try_cast(x AS TIMESTAMP)) ELSE epoch_us(try_cast(x AS TIMESTAMPTZ)) END;
+            THEN epoch_us(try_cast(x AS TIMESTAMP))
+            ELSE epoch_us(try_cast(with_seconds(with_offset(x)) AS TIMESTAMPTZ)) END;
         CREATE MACRO numeric_date(x) AS regexp_matches(x, '^\d\d?[/-]\d\d?[/-]\d');
         CREATE MACRO from_number(n) AS try_cast({from_number} AS BIGINT);
         CREATE MACRO date_with_spaces(x) AS

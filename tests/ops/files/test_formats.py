@@ -73,6 +73,8 @@ FORMS = {
     "trailing separator": "user,item,time,type\n" + BODY.replace("\n", ",\n"),
     "short rows": "user,item,time,type,note\n" + BODY,
     "two-line note": "note,user,item,time,type\n" + "".join(f'"a,\nb",{row}\n' for row in BODY.splitlines()),
+    "utf-16": CLEAN.encode("utf-16"),
+    "wrapped header": 'user,item,time,type,"seen\non"\n' + BODY,
     "gzip": gzip.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
 }
@@ -89,7 +91,7 @@ def test_every_form_gives_the_clean_cells(file, form):
         (BODY, "--header", {"header": "user,item,time,type"}),
         (CLEAN.replace("user", "Customer ID"), "--column user=NAME", {"column": {"user": "customer_id"}}),
         (CLEAN.replace(",", "^"), "--separator", {"separator": "^"}),
-        (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-16-le"), "--encoding utf-16", {"encoding": "utf-16-le"}),
     ],
 )
 def test_the_message_names_the_flag_that_settles_it(file, content, message, reading):
@@ -103,6 +105,22 @@ def test_text_in_another_encoding_is_never_mangled(file):
     assert rows == BODY.splitlines()[:2]
     assert "--encoding" in rejects["malformed"].detail
     assert texts(file(CLEAN.encode("cp1252")), encoding="cp1252") == (BODY.splitlines(), {})
+    assert texts(file(CLEAN), encoding="cp1252") == (BODY.splitlines(), {})  # one of several files
+
+
+@pytest.mark.parametrize(("separator", "lost"), [("\t", []), (",", [3])])
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(file, separator, lost):
+    titles = dict.fromkeys(range(2, 9), "Shop") | {3: '"Big sale', 7: 'Pan 12"'}
+    lines = ["user,item,time,title", *(f"u{line},x,1,{title}" for line, title in titles.items())]
+    rows, rejects = cells(file("\n".join(lines).replace(",", separator) + "\n"))
+    assert [row["user"] for row in rows] == [f"u{line}" for line in titles if line not in lost]
+    assert [each.row for each in rejects.values()] == lost
+
+
+def test_a_row_that_an_unquoted_comma_shifted_is_rejected_though_its_last_cell_is_empty(file):
+    rows, rejects = cells(file("user,item,time,amount,note\na,x,1,1,299.00,\nb,x,1,9.50,\n"))
+    assert [row["user"] for row in rows] == ["b"]
+    assert "6 cells, where the header has 5" in rejects["malformed"].detail
 
 
 @pytest.mark.parametrize(
@@ -204,6 +222,13 @@ def test_spellings_of_a_time():
         "2026-03-01T14:00:00.000+02:00",
         "2026-03-01 07:00:00-0500",
         "2026-03-01 12:00:00 UTC",
+        "2026-03-01T04:00-0800",
+        "2026-03-01 13:00:00 +0100",
+        "2026-03-01 13:00:00 BST",
+        "2026-03-01 14:00 CEST",
+        "2026-03-01 05:00:00 PDT",
+        "2026-03-01 13:00:00 GMT+01:00",
+        "2026-03-01 13:00:00 Europe/Berlin",
         "2026-03-01 12:00 PM",
         "2026/3/1 12:00:00",
         "20260301T120000Z",
@@ -215,6 +240,7 @@ def test_spellings_of_a_time():
         "Sun, 01 Mar 2026 12:00:00 GMT",
     ]
     wrong = ["infinity", "epoch", "nan", "2026-02-30", "2026-03-01 12:00:00 Mars/Base", "12:00", "1e400"]
+    wrong += ["2026-03-01 12:00:00 IST", "2026-03-01 12:00:00 CST"]
     with connect(ReadOptions()) as db:
         query = "SELECT x, in_range(timestamp_us(x, true)) / 1e6 FROM unnest(?) t(x)"
         found = dict(db.execute(query, [spellings + wrong]).fetchall())
