@@ -24,6 +24,8 @@ from rocksdict import (
 USER = b"u"  # then the user's id: see `users`
 AGGREGATES = b"t"  # then a slot and a chunk: see `aggregate_log`
 DEDUP = b"l"  # then a span of time: see `dedup`
+LINK, ACCOUNT = b"a", b"i"  # then an anonymous id, and a signed-in one: see `identities`
+TOMBSTONE = b"g"  # then the hash of a forgotten id: likewise
 
 DEDUP_HORIZON = b"closed"
 HOLDOUT = b"holdout"  # the share under which the arms' users were counted
@@ -34,11 +36,13 @@ RESTORED = b"copied"  # the changelog offset that a local store reflects; not in
 
 # The broadcast state, in an embedded store and on the `models` and `shelves` topics.
 MODELS, CENTRES, SNAPSHOT = b"models", b"centres", b"shelf"
+PACING = b"pacing"  # the prices of scarce stock, stored beside the broadcast state
 
 SETTINGS = b"settings"  # on the topic of that name
 
 # The embedded driver's own.
 SETUP, CONTROL, HISTORY = b"setup", b"control", b"history"
+REVISIONS = b"revisions/"  # a prefix: see `revisions`
 COMPACTION_DUE = b"compact"  # the files may still hold a forgotten user
 FORGOTTEN = b"forgotten"  # hashes of the users whose side features must not be stored again
 TRAINED, SELECTED = b"done/train", b"done/select"  # digests of what each step last ran on

@@ -1,13 +1,15 @@
-"""The API's copy of every user's state."""
+"""The API's copy of every user's state, and of the links from anonymous ids."""
 
 import fcntl
 import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from ...kafka.reader import RecordBatch
 from ...records.topics import CHANGELOG
-from ...state.store import USER, DamagedStoreError, Store, user_key
+from ...state.identities import resolve_users, user_ids
+from ...state.store import LINK, USER, DamagedStoreError, Store
 from ..views import changelog_rows
 
 
@@ -40,13 +42,22 @@ class UsersView:
     def take(self, batch: RecordBatch) -> None:
         try:
             if self._store:
-                self._store.write({key: row for key, row in changelog_rows(batch) if key.startswith(USER)})
+                rows = changelog_rows(batch)
+                self._store.write({key: row for key, row in rows if key.startswith((USER, LINK))})
         except DamagedStoreError:
             self.damaged = True
 
-    def get(self, user: str) -> bytes | None:
+    def resolve(self, ids: Sequence[str]) -> tuple[list[str], list[bytes | None]]:
+        """The user that each id stands for, and their state."""
         try:
-            return self._store.get([user_key(user)])[0] if self._store else None
+            if self._store:
+                return resolve_users(self._store, ids)
         except DamagedStoreError:
             self.damaged = True
-            return None
+        return list(ids), [None] * len(ids)
+
+    def get(self, user: str) -> bytes | None:
+        return self.resolve([user])[1][0]
+
+    def ids(self) -> Iterator[str]:
+        return user_ids(self._store) if self._store else iter(())
