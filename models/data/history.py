@@ -9,9 +9,9 @@ import numpy as np
 
 from ..arrays import Floats, Indices, Mask, Records, offsets_of, ranges
 
-# Kinds of entry. The first four are event types. A BEHAVIOUR_VALUE is one post-click feature, such
-# as dwell time, of the event before it.
-IMPRESSION, CLICK, BEHAVIOUR, ORDER, BEHAVIOUR_VALUE = range(5)
+# Kinds of entry. The first four and REFUND are event types. A BEHAVIOUR_VALUE is one post-click feature, such
+# as dwell time, of the event before it. RETURNED is an ORDER that has been refunded in full: see `sales`.
+IMPRESSION, CLICK, BEHAVIOUR, ORDER, BEHAVIOUR_VALUE, REFUND, RETURNED = range(7)
 
 # Flags: what an entry counts as, given the entries around it.
 CLICKED = 1  # a click, or an order that no click explains
@@ -27,6 +27,7 @@ SHELF = 1
 ELSEWHERE = 2
 SERVED = 4  # an impression from the API's record of a window
 REPORTED = 8  # an impression that was served, and that the shop has reported too
+HAS_UNITS = 16  # an order or a refund that shares its `tag` with its units: see `sales.SALE`
 
 MAX_POSITION = 255  # stands for any later position too
 REQUEST_BITS = 24  # of a request's key: so many fit `value` exactly
@@ -36,7 +37,7 @@ ENTRY = np.dtype(
         ("item", np.uint64),
         ("time", np.float64),  # epoch seconds
         ("tag", np.uint64),  # key of the event's id (0 if it has none), or of a post-click feature's name
-        # An ORDER's amount, a post-click feature's value, or the key of an IMPRESSION's or a CLICK's request.
+        # A sale's amount, a post-click feature's value, or the key of an IMPRESSION's or a CLICK's request.
         ("value", np.float32),  # NaN if there is none
         ("kind", np.uint8),
         ("flags", np.uint8),

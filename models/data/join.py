@@ -14,16 +14,20 @@ from .history import (
     ON_SHELF,
     ORDER,
     PAIRED,
+    REFUND,
     REPORTED,
+    RETURNED,
     SERVED,
     SHELF,
     SHOWN,
     UNSURE,
     Histories,
 )
+from .sales import is_order
 
 # What a history keeps. Impressions are many, so they have their own limit and cannot crowd out clicks.
-MAX_CLICKS = 4096  # clicks and orders
+MAIN_KINDS = (CLICK, ORDER, REFUND, RETURNED)
+MAX_CLICKS = 4096  # entries of those kinds
 MAX_IMPRESSIONS = 1024
 MAX_OTHERS = 1024  # behaviour events and post-click features
 MAX_ENTRIES = MAX_CLICKS + MAX_IMPRESSIONS + MAX_OTHERS
@@ -35,6 +39,7 @@ MAX_SKEW = 60.0
 # In place of a position, for an arrival that adds no entry.
 REPEATED = -1  # it has been counted
 MERGED = -2  # it is the other record of an impression that was both served and reported
+CLAIMED = -3  # likewise, and it is the first to say that the impression was the shelf's
 
 
 def extend(
@@ -44,7 +49,7 @@ def extend(
 
     A click joins the impression of its own request, or else the latest that is at most `attribution_window`
     seconds older. An order joins a click within that window.
-    Return the new histories and each arrival's position in their entries, or REPEATED or MERGED.
+    Return the new histories and each arrival's position in their entries, or REPEATED, MERGED or CLAIMED.
     """
     capacity = offsets_of(old.lengths + np.bincount(users, minlength=len(old)))
     entries = np.zeros(capacity[-1], ENTRY)
@@ -65,7 +70,7 @@ def retained(histories: Histories) -> Mask:
     for user in np.flatnonzero(histories.lengths > min(MAX_IMPRESSIONS, MAX_OTHERS)):
         start, end = histories.offsets[user : user + 2]
         kinds = histories.entries["kind"][start:end]
-        main, shown = (kinds == CLICK) | (kinds == ORDER), kinds == IMPRESSION
+        main, shown = np.isin(kinds, MAIN_KINDS), kinds == IMPRESSION
         for marked, limit in ((main, MAX_CLICKS), (shown, MAX_IMPRESSIONS), (~main & ~shown, MAX_OTHERS)):
             keep[start + np.flatnonzero(marked)[:-limit]] = False
     return keep
@@ -87,16 +92,20 @@ def _append(
         end = ends[user]
         history = entries[max(starts[user], end - MAX_ENTRIES) : end]
         if arrival["kind"] != BEHAVIOUR_VALUE:  # a post-click feature is dropped with its event
-            duplicate = _is_duplicate(history, arrival)
+            sale = is_order(arrival) or arrival["kind"] == REFUND
+            duplicate = _is_duplicate_sale(history, arrival) if sale else _is_duplicate(history, arrival)
         if duplicate:
             continue
-        if arrival["kind"] == IMPRESSION and _merge_impression(history, arrival, attribution_window):
-            positions[index] = MERGED
+        merged = (
+            _merge_impression(history, arrival, attribution_window) if arrival["kind"] == IMPRESSION else 0
+        )
+        if merged:
+            positions[index] = merged
             continue
         entries[end] = arrival
         if arrival["kind"] == IMPRESSION:
             _join_impression(history, entries[end], attribution_window)
-        elif arrival["kind"] == CLICK or arrival["kind"] == ORDER:
+        elif arrival["kind"] == CLICK or is_order(arrival):
             _join_click(history, entries[end], attribution_window)
         positions[index] = end
         ends[user] += 1
@@ -118,10 +127,28 @@ def _is_duplicate(history: Records, arrival: np.void) -> bool:
 
 
 @kernel
-def _merge_impression(history: Records, arrival: np.void, attribution_window: float) -> bool:
-    """Merge a served impression into the shop's report of it, or the report into it. Say if there was one."""
-    if arrival["origin"] & ELSEWHERE:
+def _is_duplicate_sale(history: Records, arrival: np.void) -> bool:
+    """Refunds of parts of one order share its id, so a refund repeats only one of the same time."""
+    order = arrival["tag"] >> np.uint64(32)  # the rest of a sale's tag holds its units
+    if order == 0:
         return False
+    for entry in history:
+        if entry["item"] == arrival["item"] and entry["tag"] >> np.uint64(32) == order:
+            if is_order(entry) and is_order(arrival):
+                return True
+            if entry["kind"] == arrival["kind"] and entry["time"] == arrival["time"]:
+                return True
+    return False
+
+
+@kernel
+def _merge_impression(history: Records, arrival: np.void, attribution_window: float) -> int:
+    """Merge a served impression into the shop's report of it, or the report into it.
+
+    Return MERGED or CLAIMED, or 0 if there was nothing to merge with.
+    """
+    if arrival["origin"] & ELSEWHERE:
+        return 0
     best, nearest = -1, attribution_window
     for position in range(len(history)):
         entry = history[position]
@@ -135,7 +162,7 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
             if distance <= nearest:
                 best, nearest = position, distance
     if best < 0:
-        return False
+        return 0
     merged = history[best]
     if arrival["origin"] & SERVED:
         merged["value"] = arrival["value"]
@@ -152,7 +179,7 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
             if joined and _may_join(merged, entry, attribution_window):
                 _pair(merged, entry)
                 break
-    return True
+    return MERGED if before & ON_SHELF else CLAIMED
 
 
 @kernel
@@ -196,9 +223,9 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
         if entry["item"] != arrival["item"]:
             continue
         age, flags = arrival["time"] - entry["time"], int(entry["flags"])
-        if arrival["kind"] == ORDER and entry["kind"] == CLICK and 0 <= age <= attribution_window:
+        if is_order(arrival) and entry["kind"] == CLICK and 0 <= age <= attribution_window:
             return
-        if arrival["kind"] == CLICK and entry["kind"] == ORDER and flags and 0 <= -age <= attribution_window:
+        if arrival["kind"] == CLICK and is_order(entry) and flags and 0 <= -age <= attribution_window:
             inherited |= flags  # the order stood in for this click
             entry["flags"] = 0
         elif flags & CLICKED:

@@ -8,7 +8,18 @@ import msgspec
 import numpy as np
 
 from ..arrays import Floats, Indices, Keys, Mask, Records, kernel
-from ..data.history import BEHAVIOUR_VALUE, CLICK, CLICKED, IMPRESSION, ORDER, Histories, clicked, counted
+from ..data.history import (
+    BEHAVIOUR_VALUE,
+    CLICK,
+    CLICKED,
+    IMPRESSION,
+    ORDER,
+    REFUND,
+    RETURNED,
+    Histories,
+    clicked,
+    counted,
+)
 
 MAX_NAMES = 64  # post-click features that a labeller reads
 _BUCKETS = 4096
@@ -25,7 +36,7 @@ class Clicks(msgspec.Struct, frozen=True):
     counted: Mask  # not EXCESS
     features: Floats  # (N, behaviours) post-click features, NaN if missing; values of one name add up
     has_features: Mask  # at least one is not missing
-    orders: Indices
+    orders: Indices  # less those that were refunded in full
     priced_orders: Indices  # orders with an amount
     revenue: Floats  # the sum of their amounts
 
@@ -47,19 +58,20 @@ def attribute_clicks(histories: Histories, names: Keys, attribution_window: floa
     places = places[np.lexsort((entries["time"][places], entries["item"][places], users))]
     items, times = entries["item"][places], entries["time"][places]
     joined = _join(entries, histories.offsets, places, starts, names, attribution_window)
-    order_only = entries["kind"][places] == ORDER
+    order_only = entries["kind"][places] != CLICK
     return Clicks(places, users, items, times, order_only, counted(entries)[places], *joined)
 
 
 def behaviour_names(histories: Histories) -> Keys:
     """Return the keys of the commonest post-click features, sorted.
 
-    A feature that occurs only on orders is left out, since it would leak the label.
+    A feature that occurs only on orders or refunds is left out, since it would leak the label.
     """
     kinds = histories.entries["kind"]
     values = kinds == BEHAVIOUR_VALUE
     carriers = kinds[np.maximum.accumulate(np.where(values, 0, np.arange(len(kinds))))]
-    names, counts = np.unique(histories.entries["tag"][values & (carriers != ORDER)], return_counts=True)
+    usable = values & ~np.isin(carriers, (ORDER, REFUND, RETURNED))
+    names, counts = np.unique(histories.entries["tag"][usable], return_counts=True)
     return np.sort(names[np.argsort(-counts, kind="stable")[:MAX_NAMES]])
 
 
@@ -125,8 +137,8 @@ def _join(
                 if not np.isnan(entry["value"]):
                     priced_orders[click] += 1
                     revenue[click] += entry["value"]
-                if not entry["flags"] & CLICKED:
-                    click = -1  # features that come with the order would leak it
+            if entry["kind"] in (ORDER, REFUND, RETURNED) and not entry["flags"] & CLICKED:
+                click = -1  # features that come with the order would leak it
             elif entry["kind"] == BEHAVIOUR_VALUE:
                 column = 0
                 for name in names:

@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 
 from ..arrays import Floats, Keys, Mask
-from ..data.history import CLICK, IMPRESSION, ORDER, Histories
-from ..data.join import MAX_OTHERS
+from ..data.history import IMPRESSION, ORDER, Histories
+from ..data.join import MAIN_KINDS, MAX_OTHERS
+from ..data.sales import units_of
 from ..data.sample import SideFeatures, TrainingSample
 from .attribution import Clicks, attribute_clicks, behaviour_names
 from .categories import Categories
@@ -32,7 +33,10 @@ def train_value_model(
     _require_orders(clicks.orders > 0, closed.orders > 0, attribution_window, f"objective={objective}")
     outcome = _shrunk_means(sample, categories, closed, closed.orders.astype(float))
     value_model = ValueModel(objective=objective, outcome=outcome)
-    return _with_amounts(value_model, sample, categories, clicks) if objective == "revenue" else value_model
+    if objective != "revenue":
+        return value_model
+    value_model = msgspec.structs.replace(value_model, units=_units(sample, categories, attribution_window))
+    return _with_amounts(value_model, sample, categories, clicks)
 
 
 def closed_at(clicks: Clicks, now: float, attribution_window: float) -> Mask:
@@ -123,12 +127,29 @@ def _engagement(
     )
 
 
+def _units(sample: TrainingSample, categories: Categories, attribution_window: float) -> ShrunkMeans | None:
+    """Each item's units per order, capped as amounts are. None if every order is of one unit."""
+    entries = sample.histories.entries.copy()
+    orders = entries["kind"] == ORDER
+    units = units_of(entries.compress(orders))
+    if (units == 1).all():
+        return None
+    entries["value"][orders] = units
+    histories = Histories(sample.histories.offsets, entries)
+    clicks = without_excess(attribute_clicks(histories, np.zeros(0, np.uint64), attribution_window))
+    sold = clicks.where(clicks.revenue > 0)
+    return _shrunk_means(sample, categories, sold, capped_amounts(sold, np.ones(len(sold.items))))
+
+
 def _with_amounts(
     value_model: ValueModel, sample: TrainingSample, categories: Categories, clicks: Clicks
 ) -> ValueModel:
     prices, sold = _prices(sample.item_features), clicks.where(clicks.revenue > 0)
     if len(sold.items):
         listed = np.array([prices.get(item, 0) for item in sold.items.tolist()])
+        if units := value_model.units:
+            names = [categories.names[number] for number in categories.find(sold.items).tolist()]
+            listed = listed * units.means(sold.items, units.priors(names))
         amounts = capped_amounts(sold, listed)
         markup = float(amounts[listed > 0].sum() / listed.sum()) if listed.any() else 1.0
         means = _shrunk_means(sample, categories, sold, amounts)
@@ -163,7 +184,7 @@ def _shrunk_means(
 
 def _complete(histories: Histories, clicks: Clicks) -> Mask:
     """Mark the clicks whose post-click features cannot have been evicted. A history keeps clicks longer."""
-    others = np.flatnonzero(~np.isin(histories.entries["kind"], (IMPRESSION, CLICK, ORDER)))
+    others = np.flatnonzero(~np.isin(histories.entries["kind"], (IMPRESSION, *MAIN_KINDS)))
     starts = np.searchsorted(others, histories.offsets)
     oldest = np.where(np.diff(starts) >= MAX_OTHERS, np.append(others, 0)[starts[:-1]], 0)
     return clicks.places >= oldest[clicks.users]

@@ -38,8 +38,9 @@ class ValueModel(msgspec.Struct, frozen=True, kw_only=True):
     feature_coverage: ShrunkMeans | None = msgspec.field(default=None, name="described")
     featureless_conversion: ShrunkMeans | None = msgspec.field(default=None, name="bare")
     amount: ShrunkMeans | None = None  # amount per order, if orders carry amounts
-    markup: float = 1.0  # an order's amount over the catalogue's price
+    markup: float = 1.0  # an order's amount over the catalogue's price for its units
     prices: ShrunkMeans | None = None  # mean catalogue prices, for items that have none
+    units: ShrunkMeans | None = None  # units per order, unless every order is of one
 
     @property
     def has_labeller(self) -> bool:
@@ -86,6 +87,8 @@ class ValueModel(msgspec.Struct, frozen=True, kw_only=True):
             coverage = self.feature_coverage.means(items, self.feature_coverage.priors(categories))
             value = coverage * value + (1 - coverage) * self.featureless_conversion.priors(categories)
         if fallback := self.amount or self.prices:
-            amounts = np.where(np.isnan(prices), fallback.priors(categories), prices * self.markup)
+            units = self.units.means(items, self.units.priors(categories)) if self.units else 1.0
+            usual = fallback.priors(categories) * (1.0 if self.amount else units)
+            amounts = np.where(np.isnan(prices), usual, prices * units * self.markup)
             value = value * (self.amount.means(items, amounts) if self.amount else amounts)
         return value

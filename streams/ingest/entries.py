@@ -10,10 +10,12 @@ from ...models.data.history import (
     IMPRESSION,
     MAX_POSITION,
     ORDER,
+    REFUND,
     REQUEST_BITS,
     SERVED,
     SHELF,
 )
+from ...models.data.sales import set_units
 from ...models.hashing import keys_of
 from ..records.events import Events
 
@@ -24,13 +26,15 @@ def entries_of(events: Events, items: Keys) -> tuple[Records, Indices]:
     """Return an entry for each event, then one for each of its behaviours, and each entry's event."""
     entries = np.zeros(len(events), ENTRY)
     entries["item"], entries["time"], entries["kind"] = items, events.time, events.type
-    entries["value"] = np.where(events.type == ORDER, events.amount, np.nan)
-    requested = np.flatnonzero(events.request.astype(bool) & (events.type != ORDER))
+    sales = (events.type == ORDER) | (events.type == REFUND)
+    entries["value"] = np.where(sales, events.amount, np.nan)
+    requested = np.flatnonzero(events.request.astype(bool) & ~sales)
     entries["value"][requested] = keys_of(events.request[requested]) >> np.uint64(64 - REQUEST_BITS)
     entries["origin"] = _origins(events)
     entries["position"] = np.nan_to_num(events.position).clip(0, MAX_POSITION)
     named = np.flatnonzero(events.id)
     entries["tag"][named] = keys_of(events.id[named])
+    set_units(entries, np.flatnonzero(sales), events.quantity[sales])
     described = np.flatnonzero(events.behaviour)
     if not len(described):
         return entries, np.arange(len(events))

@@ -10,7 +10,8 @@ from ...models.data import join
 from ...models.data.clock import TrafficClock
 from ...models.data.counters import composite_keys, group_item_sums, item_sums, showing_sums
 from ...models.data.decayed import DecayedSums
-from ...models.data.history import BEHAVIOUR_VALUE, CLICKED, ENTRY, PAIRED, SHOWN, Histories, clicked
+from ...models.data.history import BEHAVIOUR_VALUE, CLICKED, ENTRY, ORDER, PAIRED, SHOWN, Histories, clicked
+from ...models.data.sales import WHOLE_ORDER, settle, units_of
 from ...models.data.saturation import saturate
 from ...models.gnn import pooling
 from ...models.gnn.encoder import UserEncoder
@@ -19,8 +20,10 @@ from ..records.events import Events
 from ..serving.broadcast import Broadcast
 from ..settings import IngestSettings
 from ..state.aggregates import EMPTY_SUMS, IDLE_DECAY, Aggregates, counts
+from ..state.sales_log import SalesLog
 from ..state.users import WEIGHT_SCALE, UserStates
 from .entries import entries_of
+from .exposure import shelf_exposure
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,24 @@ def fold(
     clock: TrafficClock,
     broadcast: Broadcast,
     settings: IngestSettings,
+    stated_times: Floats | None = None,
 ) -> Folded:
-    """Fold events, none later than `now`, into the states of their `users`. Counts decay on the `clock`."""
+    """Fold events, none later than `now`, into the states of their `users`. Counts decay on the `clock`.
+
+    `stated_times` are the events' own, where some were put back to the watermark. Stock goes by those.
+    """
     period, items = settings.period, keys_of(events.item)
     arrivals, sources = entries_of(events, items)
     new, places = join.extend(old.histories, users[sources], arrivals, settings.attribution_window)
     saturate(new, old.histories.lengths, period)
-    places = places[arrivals["kind"] != BEHAVIOUR_VALUE]
+    if len(arrivals) > len(events):
+        own = arrivals["kind"] != BEHAVIOUR_VALUE
+        arrivals, places = arrivals.compress(own), places[own]
     repeated, added = places == join.REPEATED, places[places >= 0]
+    sales = _sales(
+        old.histories, new, arrivals, places, events.time if stated_times is None else stated_times
+    )
+    windows, showings = shelf_exposure(old.histories, users, arrivals, places, events.shelf, clock, period)
 
     # Old entries lead each new history. They count afresh if a new event has changed their flags.
     carried = ranges(new.offsets[:-1], old.histories.lengths)
@@ -86,6 +99,7 @@ def fold(
     clicks, timed = clicked(changes.entries), clock.entries(changes.entries)
     numbers = (changes.entries["time"][clicks] // period).astype(np.int64)
     distinct, firsts = np.unique(items, return_index=True)
+    activity, real = _seen(items, events.time, now, settings.idle_limit), distinct != WHOLE_ORDER
     aggregates = msgspec.structs.replace(
         _membership(
             old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), clock, period
@@ -96,9 +110,12 @@ def fold(
         clicks_by_period=counts(
             composite_keys(changes.entries["item"][clicks], numbers), changes.signs[clicks], now
         ),
-        item_activity=_seen(items, events.time, now, settings.idle_limit),
-        item_ids=dict(zip(distinct.tolist(), events.item[firsts].tolist(), strict=True)),
+        item_activity=activity.where(real),
+        item_ids=dict(zip(distinct[real].tolist(), events.item[firsts[real]].tolist(), strict=True)),
         categories=_categories(items, events),
+        sales=sales,
+        shelf_windows=windows,
+        shelf_showings=showings,
         encoder_version=broadcast.encoder.version if broadcast.encoder else 0,
         pooled=pooled,
         value_version=broadcast.models.value_version if broadcast.models else 0,
@@ -106,7 +123,7 @@ def fold(
         if value_model and value_model.has_labeller
         else EMPTY_SUMS,
     )
-    return Folded(states, aggregates, changes, repeated, places == join.MERGED)
+    return Folded(states, aggregates, changes, repeated, (places < 0) & ~repeated)
 
 
 def regroup(
@@ -130,6 +147,22 @@ def remove(old: UserStates, clock: TrafficClock, period: float) -> Aggregates:
     everything, nothing = np.ones(len(old.histories.entries), bool), np.zeros(0, bool)
     return _membership(
         old, gone, EntryChanges.between(old.histories, everything, gone.histories, nothing), clock, period
+    )
+
+
+def _sales(old: Histories, new: Histories, arrivals: Records, places: Indices, times: Floats) -> SalesLog:
+    """Apply the refunds to their orders in `new`, and log the units that left the stock or came back."""
+    ordered = (arrivals["kind"] == ORDER) & (places >= 0)
+    orders = arrivals.compress(ordered)
+    items, refunds, units = settle(new, old.lengths)
+    refunded_at = new.entries["time"]
+    if len(refunds):
+        refunded_at = refunded_at.copy()
+        refunded_at[places[places >= 0]] = times[places >= 0]
+    return SalesLog.of(
+        np.concatenate((orders["item"], items)),
+        np.concatenate((times[ordered], refunded_at[refunds])),
+        np.concatenate((units_of(orders), -units)),
     )
 
 

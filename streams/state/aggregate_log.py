@@ -13,6 +13,7 @@ from ...models.codec import Migrations, pack, unpack
 from ..records.times import spell
 from . import chunks, migrations
 from .aggregates import Aggregates
+from .sales_log import NO_SALES, SalesLog
 from .store import AGGREGATES
 from .traffic import Traffic
 from .watermark import Watermark
@@ -93,3 +94,40 @@ class AggregateLog:
         self._parts.append(record.aggregates)
         self.counters.update(record.aggregates.counters)
         self.serial, self.period, self.watermark = record.serial, record.period, record.watermark
+
+
+class _Sales(msgspec.Struct, frozen=True):
+    sales: SalesLog = NO_SALES
+
+
+class _SalesRecord(msgspec.Struct, frozen=True):
+    """An AggregateRecord, less the fields that decoding may skip."""
+
+    MIGRATIONS: ClassVar[Migrations] = AggregateRecord.MIGRATIONS
+
+    serial: int
+    is_full: bool
+    aggregates: _Sales
+
+
+class SalesFollower:
+    """Follows only the sales in one partition's rows, for a fraction of the time and memory.
+
+    It never goes back, so the rows may be read again from their start.
+    """
+
+    def __init__(self) -> None:
+        self.logs = NO_SALES, NO_SALES  # the snapshot's, and the sum of the deltas since
+        self._serial = 0
+        self._assembler = chunks.Assembler()
+
+    def follow(self, key: bytes, value: bytes) -> bool:
+        """Take a row, and say whether the sales may have changed."""
+        if not (blob := self._assembler.add(key, value)):
+            return False
+        record, (snapshot, deltas) = unpack(blob, _SalesRecord), self.logs
+        if not (record.serial > self._serial if record.is_full else record.serial == self._serial + 1):
+            return False
+        self._serial, sales = record.serial, record.aggregates.sales
+        self.logs = (sales, NO_SALES) if record.is_full else (snapshot, SalesLog.merge([deltas, sales]))
+        return record.is_full or len(sales.items) > 0

@@ -1,7 +1,7 @@
 """All that the fold keeps apart from user states. Aggregates add up, across batches and partitions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 import numpy as np
@@ -12,11 +12,15 @@ from ...models.data.counters import SUFFIX_MASK, group_item_sums, item_sums
 from ...models.data.decayed import DecayedSums
 from ...models.data.history import ENTRY
 from ...models.gnn.pooling import TICKS
+from ...models.hashing import keys_of, mix
+from .sales_log import NO_SALES, SalesLog
 from .traffic import Traffic
 
 # What one partition keeps. The rest is added up under item key 0, so that totals stay right.
 MAX_ITEMS = 65_536
 MAX_GROUP_ITEMS = 262_144
+# Of pairs of a shelf and an item, and of shelves. The least shown are dropped.
+MAX_SHELF_ITEMS = 65_536
 
 # `item_activity` falls by this power of e over the idle limit: then an item with a single event is dropped.
 IDLE_DECAY = 10.0
@@ -36,6 +40,9 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
     item_activity: DecayedSums = EMPTY_SUMS  # events, by item, fading over the idle limit
     item_ids: dict[int, str] = {}  # the id behind each item key
     categories: dict[int, str] = {}  # as events gave them
+    sales: SalesLog = NO_SALES
+    shelf_windows: DecayedSums = EMPTY_SUMS  # windows shown, by shelf, with a mean life of one period
+    shelf_showings: DecayedSums = EMPTY_SUMS  # likewise their items, by `shelf_item_keys`
     encoder_version: int = 0
     pooled: DecayedSums = EMPTY_SUMS  # Eq. 15, in that encoder's embedding space
     value_version: int = 0
@@ -74,6 +81,9 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
             item_activity=add([part.item_activity for part in parts]),
             item_ids=names,
             categories=categories,
+            sales=SalesLog.merge([part.sales for part in parts]),
+            shelf_windows=add([part.shelf_windows for part in parts], clock),
+            shelf_showings=add([part.shelf_showings for part in parts], clock),
             encoder_version=encoder_version,
             pooled=add(
                 [part.pooled for part in parts if part.encoder_version == encoder_version], clock, tick
@@ -109,6 +119,9 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
             item_activity=alive,
             item_ids={key: self.item_ids[key] for key in keys},
             categories={key: self.categories[key] for key in keys if key in self.categories},
+            sales=self.sales.bounded(self.time),
+            shelf_windows=_most_shown(self.shelf_windows),
+            shelf_showings=_most_shown(self.shelf_showings),
             label_sums=self.label_sums.where(find(alive.keys, self.label_sums.keys) >= 0),
         )
 
@@ -142,6 +155,16 @@ class Aggregates(msgspec.Struct, frozen=True, kw_only=True):
         )
         return current.keys & ~SUFFIX_MASK, current.values.ravel()
 
+    def exposure(self, shelf: str, items: Collection[str]) -> tuple[float, Floats]:
+        """A shelf's recent windows, and how many of them held each item."""
+        key = keys_of([shelf])
+        showings = self.shelf_showings.get(shelf_item_keys(key, keys_of(items)))
+        return float(self.shelf_windows.get(key).sum()), showings.sum(axis=1)
+
+
+def shelf_item_keys(shelves: Keys, items: Keys) -> Keys:
+    return mix(shelves) ^ items
+
 
 def add(
     parts: Sequence[DecayedSums], clock: TrafficClock | None = None, step: float | None = None
@@ -163,6 +186,11 @@ def _largest(values: Floats, limit: int) -> Mask:
     if len(values) > limit:
         keep[np.argpartition(values, -limit)[:-limit]] = False
     return keep
+
+
+def _most_shown(sums: DecayedSums) -> DecayedSums:
+    totals = sums.values.sum(axis=1)
+    return sums.where(_largest(totals, MAX_SHELF_ITEMS) & (totals > 1e-3))
 
 
 def _with_remainder(sums: DecayedSums, keep: Mask, bits: np.uint64 | int = 0) -> DecayedSums:

@@ -1,0 +1,89 @@
+"""Counts each shelf's windows and showings once, whether the API, the shop or both have recorded them."""
+
+import numpy as np
+
+from ...models.arrays import Indices, Mask, Records, kernel
+from ...models.data.clock import TrafficClock
+from ...models.data.decayed import DecayedSums
+from ...models.data.history import IMPRESSION, SERVED, SHELF, Histories
+from ...models.data.join import CLAIMED, MERGED, REPEATED
+from ...models.hashing import keys_of
+from ..records.events import Objects
+from ..records.served import DEFAULT_SHELF
+from ..state.aggregates import EMPTY_SUMS, counts, shelf_item_keys
+
+# A shop may report a window an item at a time. Without a `request`, impressions this close are one window.
+WINDOW_SECONDS = 2.0
+
+
+def shelf_exposure(
+    old: Histories,
+    users: Indices,
+    arrivals: Records,
+    places: Indices,
+    shelves: Objects,
+    clock: TrafficClock,
+    period: float,
+) -> tuple[DecayedSums, DecayedSums]:
+    """Return the new windows by shelf, and the new showings by shelf and item.
+
+    There is an arrival for each event, with its user, its place as `join.extend` gave it, and its `shelf`.
+    """
+    rows = np.flatnonzero((arrivals["kind"] == IMPRESSION) & (arrivals["origin"] & SHELF > 0))
+    if not len(rows):
+        return EMPTY_SUMS, EMPTY_SUMS
+    # A window's rows lie together, so only the first of each run of a name need be hashed.
+    names = shelves[rows]
+    starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))
+    keys = keys_of([name or DEFAULT_SHELF for name in names[starts].tolist()])
+    keys = keys.repeat(np.diff(starts, append=len(rows)))
+    order = np.argsort(keys, kind="stable")
+    rows, keys = rows[order], keys[order]
+
+    opens = _opens_window(old.entries, old.offsets, users, arrivals, places, rows, keys)
+    shown = (places[rows] >= 0) | (places[rows] == CLAIMED)
+    weights = np.exp(np.minimum(clock.traffic_time(arrivals["time"][rows]) - clock.now, 0) / period)
+    pairs = shelf_item_keys(keys, arrivals["item"][rows])
+    return (
+        counts(keys[opens], weights[opens], clock.now, 1 / period),
+        counts(pairs[shown], weights[shown], clock.now, 1 / period),
+    )
+
+
+@kernel
+def _opens_window(
+    entries: Records,
+    offsets: Indices,
+    users: Indices,
+    arrivals: Records,
+    places: Indices,
+    rows: Indices,
+    shelves: np.ndarray,
+) -> Mask:
+    """Mark the first of the `rows` of each window, unless any part of that window has been counted."""
+    opens = np.zeros(len(rows), np.bool_)
+    firsts = np.full(len(offsets) - 1, -1)  # of each user's latest window
+    for index in range(len(rows)):
+        user, arrival, place = users[rows[index]], arrivals[rows[index]], places[rows[index]]
+        first, end = firsts[user], offsets[user + 1]
+        same_list = first >= 0 and shelves[first] == shelves[index]
+        same_list = same_list and not (arrivals[rows[first]]["origin"] ^ arrival["origin"]) & SERVED
+        if not (same_list and _continues(arrivals[rows[first]], arrival)):
+            # An earlier batch may have ended within this window.
+            begun = place == CLAIMED or (end > offsets[user] and _continues(entries[end - 1], arrival))
+            first = firsts[user] = index
+            opens[first] = place != REPEATED and (arrival["position"] == 1 or not begun)
+        if place == MERGED:
+            opens[first] = False
+    return opens
+
+
+@kernel
+def _continues(earlier: np.void, impression: np.void) -> bool:
+    """Whether a shelf impression is in the same window as an earlier entry."""
+    if earlier["kind"] != IMPRESSION or not earlier["origin"] & SHELF:
+        return False
+    if not (np.isnan(earlier["value"]) and np.isnan(impression["value"])):  # they hold the requests
+        return bool(earlier["value"] == impression["value"])
+    close = abs(impression["time"] - earlier["time"]) <= WINDOW_SECONDS
+    return bool(close and earlier["item"] != impression["item"])
