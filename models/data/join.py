@@ -147,7 +147,7 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
 
     Return MERGED or CLAIMED, or 0 if there was nothing to merge with.
     """
-    if arrival["origin"] & ELSEWHERE:
+    if arrival["origin"] & (ELSEWHERE | REPORTED):  # one that is replayed may be both records already
         return 0
     best, nearest = -1, attribution_window
     for position in range(len(history)):

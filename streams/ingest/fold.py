@@ -101,9 +101,7 @@ def fold(
     distinct, firsts = np.unique(items, return_index=True)
     activity, real = _seen(items, events.time, now, settings.idle_limit), distinct != WHOLE_ORDER
     aggregates = msgspec.structs.replace(
-        _membership(
-            old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), clock, period
-        ),
+        membership(old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), clock, period),
         time=now,
         item_counts=item_sums(timed, clock.now, period, changes.signs),
         showing_counts=showing_sums(timed, clock.now, period, changes.signs),
@@ -136,7 +134,7 @@ def regroup(
     headers["encoder"] = encoder.version
     moved = (headers["group"] != old.headers["group"])[old.histories.owners]
     states = UserStates(headers, old.histories)
-    return states, _membership(
+    return states, membership(
         old, states, EntryChanges.between(old.histories, moved, old.histories, moved), clock, period
     )
 
@@ -145,7 +143,7 @@ def remove(old: UserStates, clock: TrafficClock, period: float) -> Aggregates:
     """Take users out of their groups."""
     gone = UserStates(old.headers, Histories.empty(len(old)))
     everything, nothing = np.ones(len(old.histories.entries), bool), np.zeros(0, bool)
-    return _membership(
+    return membership(
         old, gone, EntryChanges.between(old.histories, everything, gone.histories, nothing), clock, period
     )
 
@@ -211,7 +209,7 @@ def _pool(
     return headers, pooled.at(float(pooling.tick_of(np.array(clock.now), settings.period)))
 
 
-def _membership(
+def membership(
     old: UserStates, new: UserStates, changes: EntryChanges, clock: TrafficClock, period: float
 ) -> Aggregates:
     """The change to the groups' sizes and counts. A user counts while they have a history."""
