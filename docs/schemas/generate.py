@@ -30,7 +30,7 @@ def _events() -> Schema:
     schema = _of(
         Event,
         f"Keyed by user, and at most {MAX_RECORD_BYTES:,} bytes. An integer is the same id as its digits.",
-        time="ISO 8601 (UTC where it has no zone), or epoch seconds or milliseconds.",
+        time="ISO 8601 (UTC where it has no zone), or epoch seconds, milli-, micro- or nanoseconds.",
         item="Only `forget`, `identify`, a whole order's `refund` and a record with `items` go without.",
         type=f"One of {', '.join(TYPES)}, or a name that --event-name maps to one.",
         id="An event with the id, type and item of one of its user's counts once. A refund has its order's.",

@@ -11,17 +11,17 @@ import msgspec
 from click.core import ParameterSource
 from msgspec import inspect
 
-from ...streams.records.times import UNITS, spell
+from ...streams.records.times import duration, spell
 
 
 class DurationType(click.ParamType):
     name = "duration"
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        spelled = re.fullmatch(r"(\d+\.?\d*) *(w|d|h|ms|m|s|)", str(value).strip().lower())
-        if not spelled:
-            self.fail(f"{value!r} is not a duration: write it as 90s, 15m, 24h or 14d", param, ctx)
-        return float(spelled[1]) * UNITS[spelled[2] or "s"]
+        try:
+            return duration(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 class _Pairs(click.Option):
@@ -110,9 +110,9 @@ def _flag(name: str) -> str:
 def _option(name: str, annotation: Any, default: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     notes = [note.description for note in typing.get_args(annotation) if isinstance(note, msgspec.Meta)]
     option = functools.partial(click.option, help=next(filter(None, notes), None))
-    kind, duration = inspect.type_info(annotation), False
+    kind, timed = inspect.type_info(annotation), False
     while isinstance(kind, inspect.Metadata | inspect.UnionType):  # down to the bare type, past `| None`
-        duration |= isinstance(kind, inspect.Metadata) and bool(kind.extra and kind.extra.get("duration"))
+        timed |= isinstance(kind, inspect.Metadata) and bool(kind.extra and kind.extra.get("duration"))
         kind = kind.type if isinstance(kind, inspect.Metadata) else kind.types[0]
     if isinstance(kind, inspect.DictType):
         return option(_flag(name), cls=_Pairs, multiple=True, default=(), metavar="NAME=VALUE")
@@ -121,7 +121,7 @@ def _option(name: str, annotation: Any, default: Any) -> Callable[[Callable[...,
     parse: Any = {inspect.IntType: int, inspect.FloatType: float}.get(type(kind), str)
     if isinstance(kind, inspect.LiteralType):
         parse = click.Choice(kind.values)
-    if duration:
+    if timed:
         parse, default = DurationType(), default and spell(default)
     return option(_flag(name), type=parse, default=default, show_default=True)
 

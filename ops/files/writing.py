@@ -33,7 +33,7 @@ _encode = msgspec.json.Encoder().encode
 
 def write_events(batches: Iterable[Events], path: str | Path = "-") -> None:
     """The extension gives the format; `-` is CSV on stdout."""
-    _write(map(_event_table, batches), _event_table(Events.of(user=[], item=[], time=[])), path)
+    write_tables(map(_event_table, batches), _event_table(Events.of(user=[], item=[], time=[])), path)
 
 
 def write_catalogue(catalogue: Catalogue, path: str | Path) -> None:
@@ -46,7 +46,7 @@ def write_catalogue(catalogue: Catalogue, path: str | Path) -> None:
             columns[name] = _times(np.array([at and epoch(at) for at in values], float)) if timed else values
     for name in sorted({name for item in items for name in item.features}):
         columns[name] = [item.features.get(name) for item in items]
-    _write(iter(()), pa.table(columns), path)
+    write_tables(iter(()), pa.table(columns), path)
 
 
 def format_of(path: str | Path) -> str:
@@ -59,7 +59,8 @@ def format_of(path: str | Path) -> str:
     return _FORMS[suffix]
 
 
-def _write(tables: Iterator[pa.Table], if_empty: pa.Table, path: str | Path) -> None:
+def write_tables(tables: Iterator[pa.Table], if_empty: pa.Table, path: str | Path) -> None:
+    """Write tables of one schema as one file, in the format that its name gives."""
     form = format_of(path)
     first = next(tables, if_empty)
     with ExitStack() as stack:

@@ -1,5 +1,6 @@
 """Times and durations as text."""
 
+import re
 from datetime import UTC, datetime
 
 MILLISECONDS = 1e11  # an epoch time from here up is in milliseconds: as seconds it would be the year 5138
@@ -12,13 +13,15 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def seconds(time: str | float) -> float:
-    """Read ISO 8601 (UTC where it has no zone), or epoch seconds or milliseconds."""
+    """Read ISO 8601 (UTC where it has no zone), or epoch seconds, milli-, micro- or nanoseconds."""
     if isinstance(time, str):
         if "-" in time or "T" in time:
             moment = datetime.fromisoformat(time)
             return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
         time = float(time)
-    return time / 1000 if time >= MILLISECONDS else time
+    if time < MILLISECONDS:
+        return time
+    return time / (1e3 if time < MILLISECONDS * 1e3 else 1e6 if time < MILLISECONDS * 1e6 else 1e9)
 
 
 def iso(time: float) -> str:
@@ -26,6 +29,14 @@ def iso(time: float) -> str:
 
 
 UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+
+
+def duration(text: str) -> float:
+    """Read a duration such as 90s or 14d as seconds."""
+    spelled = re.fullmatch(r"(\d+\.?\d*) *(w|d|h|ms|m|s|)", text.strip().lower())
+    if not spelled:
+        raise ValueError(f"{text!r} is not a duration: write it as 90s, 15m, 24h or 14d")
+    return float(spelled[1]) * UNITS[spelled[2] or "s"]
 
 
 def spell(seconds: float) -> str:
