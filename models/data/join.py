@@ -48,7 +48,8 @@ def extend(
     """Append each arrival to its user's history, and set the flags of all entries that it affects.
 
     A click joins the impression of its own request, or else the latest that is at most `attribution_window`
-    seconds older. An order joins a click within that window.
+    seconds older. If another click has that one, an unmarked click joins none. An order joins a click within
+    that window.
     Return the new histories and each arrival's position in their entries, or REPEATED, MERGED or CLAIMED.
     """
     capacity = offsets_of(old.lengths + np.bincount(users, minlength=len(old)))
@@ -185,34 +186,72 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
 @kernel
 def _join_impression(history: Records, impression: np.void, attribution_window: float) -> None:
     impression["flags"] = SHOWN | (ON_SHELF if impression["origin"] & SHELF else 0)
-    for entry in history:
-        if entry["flags"] & CLICKED and _may_join(impression, entry, attribution_window):
-            if not entry["flags"] & PAIRED:
-                impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
-            elif not (
-                _same_request(impression, entry) and _unpair(history, impression, entry, attribution_window)
-            ):
+    waiting = -1  # a click with no impression, which gets this one unless another click has to move to it
+    for position in range(len(history)):
+        click = history[position]
+        if not (click["flags"] & CLICKED and _may_join(impression, click, attribution_window)):
+            continue
+        paired = click["flags"] & PAIRED > 0
+        if _is_unmarked(click):
+            latest = _latest_impression(history, click, attribution_window, True)
+            if latest >= 0 and history[latest]["time"] > impression["time"]:
                 continue
-            _pair(impression, entry)
-            return
+            if paired and latest >= 0 and history[latest]["time"] < impression["time"]:
+                if history[latest]["flags"] & PAIRED:
+                    _move(history, click, history[latest], impression, attribution_window)
+                    return
+        elif paired and _same_request(impression, click):
+            taken = _taken_meanwhile(history, click, attribution_window)
+            if taken >= 0:
+                _move(history, click, history[taken], impression, attribution_window)
+                return
+        if not paired and (waiting < 0 or (_is_unmarked(history[waiting]) and not _is_unmarked(click))):
+            waiting = position
+    if waiting >= 0:
+        impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
+        _pair(impression, history[waiting])
 
 
 @kernel
-def _unpair(history: Records, impression: np.void, click: np.void, attribution_window: float) -> bool:
-    """Free the impression of another request that a click took before its own came. Say if there was one."""
+def _taken_meanwhile(history: Records, click: np.void, attribution_window: float) -> int:
+    """The impression of another request that a click took before its own came, or -1."""
     taken = -1
     for position, entry in enumerate(history):
         paired = entry["kind"] == IMPRESSION and entry["flags"] & PAIRED > 0
         if paired and _may_join(entry, click, attribution_window):
             if _same_request(entry, click):
-                return False
+                return -1
             taken = position
-    if taken >= 0:
-        freed = history[taken]
-        if not freed["flags"] & SHOWN:  # the click has counted as its impression, and now does as its own
-            impression["flags"] &= ~SHOWN
-        freed["flags"] = freed["flags"] & ~(PAIRED | UNSURE) | SHOWN
-    return taken >= 0
+    return taken
+
+
+@kernel
+def _move(
+    history: Records, click: np.void, freed: np.void, impression: np.void, attribution_window: float
+) -> None:
+    """Give a click its own impression, which has come late. One that was kept from `freed` may now have it."""
+    if not freed["flags"] & SHOWN:  # the click has counted as its impression, and now does as its own
+        impression["flags"] &= ~SHOWN
+    freed["flags"] = freed["flags"] & ~(PAIRED | UNSURE) | SHOWN
+    _pair(impression, click)
+    for other in history:
+        waiting = other["flags"] & (CLICKED | PAIRED) == CLICKED and other["time"] < impression["time"]
+        if waiting and _is_unmarked(other) and _may_join(freed, other, attribution_window):
+            freed["flags"] &= ~SHOWN
+            _pair(freed, other)
+            return
+
+
+@kernel
+def _latest_impression(history: Records, click: np.void, attribution_window: float, paired: bool) -> int:
+    """The latest in time that the click may join, or -1. Of equals, one that is `paired`, or one that is not."""
+    latest, time = -1, -np.inf
+    for position in range(len(history)):
+        entry = history[position]
+        if entry["kind"] == IMPRESSION and _may_join(entry, click, attribution_window):
+            if entry["time"] > time or (entry["time"] == time and (entry["flags"] & PAIRED > 0) == paired):
+                latest, time = position, entry["time"]
+    return latest
 
 
 @kernel
@@ -235,8 +274,12 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
             free = not flags & PAIRED or (flags & UNSURE > 0 and _is_sure(entry, arrival))
             if _same_request(entry, arrival):  # no other window will do, even if this one is taken
                 impression, named = position if free else impression if named else -1, True
-            elif free and not named and (age >= 0 or impression < 0):
-                impression = position
+            elif free and not named:
+                if impression < 0 or _is_nearer(age, arrival["time"] - history[impression]["time"]):
+                    impression = position
+    if impression >= 0 and _is_unmarked(arrival):  # a repeat must not be credited to an earlier showing
+        impression = _latest_impression(history, arrival, attribution_window, False)
+        impression = -1 if history[impression]["flags"] & PAIRED else impression
     arrival["flags"] = inherited or CLICKED | first | (SHOWN if impression < 0 else 0)
     if not inherited and impression >= 0:
         if history[impression]["flags"] & PAIRED:
@@ -273,7 +316,19 @@ def _pair(impression: np.void, click: np.void) -> None:
     if impression["origin"] & SHELF:
         flags |= ON_SHELF if _is_sure(impression, click) else ON_SHELF | UNSURE
     impression["flags"] = impression["flags"] & ~UNSURE | flags
-    click["flags"] = click["flags"] & ~UNSURE | flags
+    click["flags"] = click["flags"] & ~(ON_SHELF | UNSURE) | flags
+
+
+@kernel
+def _is_nearer(age: float, other: float) -> bool:
+    """Of two impressions, a click prefers one that came before it, and then the closer."""
+    return abs(age) <= abs(other) if (age >= 0) == (other >= 0) else age >= 0
+
+
+@kernel
+def _is_unmarked(click: np.void) -> bool:
+    """Whether nothing but its time can join it to an impression."""
+    return not click["origin"] & SHELF and (click["kind"] != CLICK or bool(np.isnan(click["value"])))
 
 
 @kernel

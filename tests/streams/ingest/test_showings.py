@@ -3,18 +3,23 @@
 import json
 from itertools import permutations
 
+import numpy as np
 import pytest
 
+from combk.models.data import join
 from combk.models.data.counters import SHOWING_COLUMNS, Showing
 from combk.models.data.history import (
     CLICK,
     CLICKED,
+    ENTRY,
     IMPRESSION,
     ON_SHELF,
     PAIRED,
     REPORTED,
+    SHELF,
     SHOWN,
     UNSURE,
+    Histories,
 )
 from combk.streams.records.decoding import decode, type_codes
 from combk.streams.serving.broadcast import Broadcast
@@ -131,3 +136,25 @@ def test_a_double_click_does_not_take_an_earlier_window(fold):
         served(0, "r1", ["b"]), served(5, "r2", ["b"]), click(request="r2"), click(11, request="r2")
     )
     assert having(shown, PAIRED) == [False, True]
+
+
+def test_an_unmarked_double_click_does_not_take_an_earlier_window(fold):
+    shown, clicks, _ = fold(served(0, "r1", ["b"]), served(5, "r2", ["b"]), click(), click(11))
+    assert (having(shown, PAIRED), having(clicks, PAIRED)) == ([False, True], [True, False])
+
+
+def test_unmarked_clicks_credit_the_same_showings_in_any_order_of_arrival():
+    rng = np.random.default_rng(0)
+    for _ in range(2000):
+        arrivals = np.zeros(rng.integers(2, 9), ENTRY)
+        arrivals["time"], arrivals["value"] = rng.permutation(len(arrivals)), np.nan
+        arrivals["kind"] = rng.choice([IMPRESSION, CLICK], len(arrivals))
+        arrivals["origin"] = (arrivals["kind"] == IMPRESSION) * rng.choice([0, SHELF], len(arrivals))
+        histories, _ = join.extend(Histories.empty(1), np.zeros(len(arrivals), np.int64), arrivals, HOUR)
+        entries = histories.entries[np.argsort(arrivals["time"])]
+        shown, flags = entries["kind"] == IMPRESSION, entries["flags"]
+        followed = shown & np.append(~shown[1:], False)  # the next event in time is a click
+        assert (flags[shown] & PAIRED > 0).tolist() == followed[shown].tolist(), arrivals
+        assert sum(having(entries[~shown], PAIRED)) == followed.sum(), arrivals
+        assert sum(having(entries[~shown], ON_SHELF)) == sum(having(entries[followed], ON_SHELF)), arrivals
+        assert sum(having(entries, SHOWN)) == len(entries) - followed.sum(), arrivals
