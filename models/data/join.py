@@ -194,12 +194,12 @@ def _join_impression(history: Records, impression: np.void, attribution_window: 
         paired = click["flags"] & PAIRED > 0
         if _is_unmarked(click):
             latest = _latest_impression(history, click, attribution_window, True)
-            if latest >= 0 and history[latest]["time"] > impression["time"]:
+            lead = impression["time"] - history[latest]["time"] if latest >= 0 else 0.0
+            if lead < 0:
                 continue
-            if paired and latest >= 0 and history[latest]["time"] < impression["time"]:
-                if history[latest]["flags"] & PAIRED:
-                    _move(history, click, history[latest], impression, attribution_window)
-                    return
+            if paired and lead > 0 and history[latest]["flags"] & PAIRED:
+                _move(history, click, history[latest], impression, attribution_window)
+                return
         elif paired and _same_request(impression, click):
             taken = _taken_meanwhile(history, click, attribution_window)
             if taken >= 0:
@@ -229,7 +229,7 @@ def _taken_meanwhile(history: Records, click: np.void, attribution_window: float
 def _move(
     history: Records, click: np.void, freed: np.void, impression: np.void, attribution_window: float
 ) -> None:
-    """Give a click its own impression, which has come late. One that was kept from `freed` may now have it."""
+    """Give a click its own impression, which has come late. An earlier click may then have `freed`."""
     if not freed["flags"] & SHOWN:  # the click has counted as its impression, and now does as its own
         impression["flags"] &= ~SHOWN
     freed["flags"] = freed["flags"] & ~(PAIRED | UNSURE) | SHOWN
@@ -244,19 +244,20 @@ def _move(
 
 @kernel
 def _latest_impression(history: Records, click: np.void, attribution_window: float, paired: bool) -> int:
-    """The latest in time that the click may join, or -1. Of equals, one that is `paired`, or one that is not."""
+    """The latest in time that the click may join, or -1. Of equals, it prefers one `paired` as given."""
     latest, time = -1, -np.inf
     for position in range(len(history)):
         entry = history[position]
-        if entry["kind"] == IMPRESSION and _may_join(entry, click, attribution_window):
-            if entry["time"] > time or (entry["time"] == time and (entry["flags"] & PAIRED > 0) == paired):
-                latest, time = position, entry["time"]
+        if entry["kind"] != IMPRESSION or not _may_join(entry, click, attribution_window):
+            continue
+        if entry["time"] > time or (entry["time"] == time and (entry["flags"] & PAIRED > 0) == paired):
+            latest, time = position, entry["time"]
     return latest
 
 
 @kernel
 def _join_click(history: Records, arrival: np.void, attribution_window: float) -> None:
-    first, impression, inherited, named = FIRST, -1, 0, False
+    first, impression, nearest, inherited, named = FIRST, -1, -np.inf, 0, False
     for position in range(len(history)):
         entry = history[position]
         if entry["item"] != arrival["item"]:
@@ -274,9 +275,8 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
             free = not flags & PAIRED or (flags & UNSURE > 0 and _is_sure(entry, arrival))
             if _same_request(entry, arrival):  # no other window will do, even if this one is taken
                 impression, named = position if free else impression if named else -1, True
-            elif free and not named:
-                if impression < 0 or _is_nearer(age, arrival["time"] - history[impression]["time"]):
-                    impression = position
+            elif free and not named and _is_nearer(age, nearest):
+                impression, nearest = position, age
     if impression >= 0 and _is_unmarked(arrival):  # a repeat must not be credited to an earlier showing
         impression = _latest_impression(history, arrival, attribution_window, False)
         impression = -1 if history[impression]["flags"] & PAIRED else impression

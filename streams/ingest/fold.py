@@ -230,4 +230,5 @@ def _seen(items: Keys, times: Floats, now: float, idle_limit: float) -> DecayedS
 
 def _categories(items: Keys, events: Events) -> dict[int, str]:
     given = np.flatnonzero(events.category)
+    given = given[items[given] != WHOLE_ORDER]
     return dict(zip(items[given].tolist(), events.category[given].tolist(), strict=True))

@@ -6,6 +6,7 @@ import numpy as np
 
 from combk.models.data import join
 from combk.models.data.history import Histories
+from combk.models.data.sales import settle
 from combk.models.data.sample import TrainingSample
 from combk.models.hashing import keys_of
 from combk.streams.ingest.entries import entries_of
@@ -22,13 +23,19 @@ ITEMS = {
 
 
 def events(rows):
-    """Events from (user, item, seconds after START, type[, behaviour[, amount]])."""
-    user, item, time, kind, behaviour, amount = zip(
-        *((*row, *(None, np.nan)[len(row) - 4 :]) for row in rows), strict=True
+    """Events from (user, item, seconds after START, type[, behaviour[, amount[, quantity]]])."""
+    user, item, time, kind, behaviour, amount, quantity = zip(
+        *((*row, *(None, np.nan, np.nan)[len(row) - 4 :]) for row in rows), strict=True
     )
     kinds = [TYPES.index(name) for name in kind]
     return Events.of(
-        user=user, item=item, time=np.add(time, START), type=kinds, behaviour=behaviour, amount=amount
+        user=user,
+        item=item,
+        time=np.add(time, START),
+        type=kinds,
+        behaviour=behaviour,
+        amount=amount,
+        quantity=quantity,
     )
 
 
@@ -54,6 +61,7 @@ def sample_of(rows, now=None, features=None):
     entries, sources = entries_of(batch, keys_of(batch.item))
     users, owners = np.unique(keys_of(batch.user), return_inverse=True)
     histories, _ = join.extend(Histories.empty(len(users)), owners[sources], entries, HOUR)
+    settle(histories, np.zeros(len(users), np.int64))
     features = features or {}
     return TrainingSample(
         users=users,

@@ -31,6 +31,22 @@ def test_revenue_comes_from_amounts_or_else_from_prices():
     np.testing.assert_allclose(listed, conversion * [1, 2, 3, 90])
 
 
+def test_an_order_with_no_amount_brings_the_price_of_its_units():
+    rows = [(*row[:5], np.nan, 4) if row[1::2][:2] == ("cheap", "order") else row[:5] for row in visits()]
+    listed = values_of(rows, "revenue", prices=PRICES, features={"dear": {"price": "90"}})
+    np.testing.assert_allclose(listed, values_of(visits(), "orders") * PRICES * [1, 4, 1, 1], rtol=0.03)
+
+
+def test_refunds_come_off_conversion_and_revenue():
+    orders = [row for row in visits() if row[3] == "order"]
+    returns = [(user, item, at + 1, "refund") for user, item, at, *_ in orders[::2] if item == "cheap"]
+    rebates = [(user, item, at + 1, "refund", None, 30) for user, item, at, *_ in orders if item == "dear"]
+    rows = sorted([*visits(), *returns, *rebates], key=lambda row: row[2])
+    for objective, shares in (("orders", [0.5, 1]), ("revenue", [0.5, 2 / 3])):
+        kept = values_of(rows, objective) / values_of(visits(), objective)
+        np.testing.assert_allclose(kept[1:3], shares, atol=0.07)
+
+
 def test_a_log_of_orders_alone_has_a_revenue():
     orders = [row for row in visits() if row[3] == "order"]
     np.testing.assert_allclose(values_of(orders, "revenue"), PRICES, rtol=0.02)
