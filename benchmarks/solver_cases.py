@@ -1,14 +1,17 @@
 """Simulated problems for the solver's benchmark."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from combk.solver import Rules, solve
+from combk.solver import Quota, Rules, solve
 
 DIMENSIONS = 32
 TASTES = 50
 CATEGORIES = 40
+BRANDS = 1500
+COLOURS = 20
 PULL = 4.0  # how much taste matters: with this much, the top K delivers about 97% of the best
 TAIL = 0.5
 
@@ -83,3 +86,15 @@ def every_rule(preferences: np.ndarray, sizes: np.ndarray, k: int, w: int, seed:
     )
     previous = solve(preferences, k, w, sizes=sizes, rules=rules).items
     return replace(rules, values=values, previous=previous, max_changes=k // 5)
+
+
+def brands_and_colours(items: int, k: int, seed: int) -> list[Quota]:
+    """At most 3 of each brand, then at most 8% over an even share of each colour. A few brands are large."""
+    rng = np.random.default_rng([seed, 3])
+    shares = 1 / np.arange(1, BRANDS + 1)
+    brands, colours = rng.choice(BRANDS, items, p=shares / shares.sum()), rng.integers(COLOURS, size=items)
+    per_colour = math.ceil(1.08 * k / COLOURS)
+    return [
+        *(Quota(f"brand {each}", np.flatnonzero(brands == each), maximum=3) for each in range(BRANDS)),
+        *(Quota(f"colour {each}", np.flatnonzero(colours == each), 0, per_colour) for each in range(COLOURS)),
+    ]

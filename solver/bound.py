@@ -25,9 +25,11 @@ from .windows import nth_best
 class Relaxation(NamedTuple):
     """One iterate of the linear relaxation."""
 
-    bound: float  # on the optimum
+    bound: float  # on the optimum, less its fees
     fractional: Floats  # (items,) how much of each is in the set
     multiplier: float  # the budget's Lagrange multiplier
+    constant: float  # the bound's first term
+    gains: Floats  # (items,) the g_j
 
 
 def dual_terms(scores: Matrix, sizes: Floats, items: Indices, positions: Positions) -> tuple[float, Floats]:
@@ -48,11 +50,12 @@ def one_pass_bound(problem: Problem, items: Indices) -> float:
     return constant + maximise_linear(problem.constraints, gains).bound
 
 
-def frank_wolfe(problem: Problem, shortlist: Shortlist, items: Indices) -> Iterator[Relaxation]:
+def frank_wolfe(problem: Problem, shortlist: Shortlist, items: Indices, fees: Floats) -> Iterator[Relaxation]:
     """Frank-Wolfe on the linear relaxation, starting from `items`. Every iterate has a valid bound.
 
     The fractional solution sets the thresholds, their g_j give the best feasible set, and the solution moves
     towards it. No step size is in the units of the scores, so groups of any size or scale converge together.
+    `fees`, shape (items,), are charged for each item in the set.
     """
     positions, smoothing = problem.positions, PARAMS.threshold_smoothing
     thresholds = np.zeros((len(problem.scores), len(positions.ranks)))
@@ -61,10 +64,11 @@ def frank_wolfe(problem: Problem, shortlist: Shortlist, items: Indices) -> Itera
     for iteration in range(PARAMS.bound_iterations):
         rate = PARAMS.threshold_step if iteration else 1.0
         gains = _update_thresholds(shortlist, fractional, positions, smoothing, rate, thresholds)
-        vertex = maximise_linear(problem.constraints, gains[:-1])
+        gains = gains[:-1] * shortlist.rounding_factor
+        vertex = maximise_linear(problem.constraints, gains - fees)
         fractional[:-1] += 2 / (iteration + PARAMS.step_size_offset) * (vertex.fractional - fractional[:-1])
-        excess = (positions.weighted_total(thresholds) + vertex.bound) * shortlist.rounding_factor
-        yield Relaxation(shortlist.floor_value + excess, fractional[:-1], vertex.multiplier)
+        constant = shortlist.floor_value + positions.weighted_total(thresholds) * shortlist.rounding_factor
+        yield Relaxation(constant + vertex.bound, fractional[:-1], vertex.multiplier, constant, gains)
 
 
 @kernel

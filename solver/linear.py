@@ -4,6 +4,7 @@ Without overlapping quotas that takes a few greedy passes. With them it is NP-ha
 breaks one, a linear programme gives the bound and is rounded to a set.
 """
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,28 @@ def is_feasible(constraints: Constraints) -> bool:
     cheapest = _best_without_budget(constraints, -constraints.costs)
     if constraints.quotas.allow(cheapest):
         return constraints.allows(cheapest)
-    return _rounded(constraints, -constraints.costs) is not None
+    return _rounded(constraints, _cheapness(constraints)) is not None
+
+
+def fewest_spare(constraints: Constraints, most: int, new: bool) -> int | None:
+    """The fewest slots, up to `most`, that a set must leave empty to meet the constraints, or None.
+
+    With `new`, an empty slot counts as a change.
+    """
+
+    def fits(spare: int) -> bool:
+        return is_feasible(constraints.with_spare_items(spare, new))
+
+    if fits(0):
+        return 0
+    if not fits(most):
+        return None
+    # The fullest set is nearly always as full as the relaxation allows, which leaves nothing to search.
+    padded, items = constraints.with_spare_items(most, new), len(constraints.category)
+    weights = np.append(np.ones(items), np.zeros(most)) + _jitter(items + most) / (2 * constraints.k)
+    enough = int(np.count_nonzero(best_set(padded, weights) >= items))
+    needed = max(constraints.k - int(maximise_linear(padded, weights).bound + 0.25), 0)
+    return bisect_left(range(enough), True, min(needed, enough), key=fits)
 
 
 def best_set(constraints: Constraints, weights: Floats) -> Indices:
@@ -43,7 +65,7 @@ def best_set(constraints: Constraints, weights: Floats) -> Indices:
     items, _ = _without_quotas(constraints, weights)
     if constraints.quotas.allow(items):
         return items
-    for objective in (weights, -constraints.costs):  # the second is the one that proved feasibility
+    for objective in (weights, _cheapness(constraints)):  # the second is the one that proved feasibility
         if (rounded := _rounded(constraints, objective)) is not None:
             return rounded
     raise RulesError(
@@ -60,6 +82,16 @@ def maximise_linear(constraints: Constraints, weights: Floats) -> LinearSolution
 
     relaxed = Programme(constraints).relax(weights)
     return LinearSolution(relaxed.bound, relaxed.fractional, relaxed.multiplier) if relaxed else solution
+
+
+def _jitter(count: int) -> Floats:
+    """Fixed numbers from 0 to 1 that break ties, on which the simplex method would stall."""
+    return np.random.default_rng(0).random(count)
+
+
+def _cheapness(constraints: Constraints) -> Floats:
+    """Weights that lead to a feasible set soonest."""
+    return _jitter(len(constraints.costs)) * (float(constraints.costs.mean()) or 1.0) / 10 - constraints.costs
 
 
 def _rounded(constraints: Constraints, weights: Floats) -> Indices | None:

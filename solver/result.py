@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from .arrays import Indices
 from .problem import Delivery
 
-Stop = Literal["gap", "effort", "time_limit", "complete"]
+Stop = Literal["gap", "min_gain", "effort", "time_limit", "complete"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +20,9 @@ class Result:
         gap: (upper_bound − value) / upper_bound: the most that is left to gain.
         windows: (groups, w) indices into `items`, best first.
         seconds: How long the whole call took.
-        stopped: "gap" (proven within 0.001%, or the gap given to `solve_blocks`), "effort" (the search did
-            all the work it allows itself), "time_limit", or "complete" (a fixed method took all its steps).
+        stopped: "gap" (proven within 0.001%, or the gap given to `solve_blocks`), "min_gain" (proven that
+            further changes would not pay), "effort" (the search did all the work it allows itself),
+            "time_limit", or "complete" (a fixed method took all its steps).
     """
 
     items: Indices

@@ -14,7 +14,7 @@ from .arrays import Floats, Indices, Mask
 from .checks import as_amounts, as_columns, as_count
 from .constraints import BANNED, FREE, Constraints, Quotas, RulesError
 from .jit import kernel
-from .linear import is_feasible
+from .linear import fewest_spare, is_feasible
 
 BUDGET_SLACK = 1e-12  # so that costs of 0.1 and 0.2 fit a budget of 0.3
 MAX_NAMED = 12  # rules listed in one error
@@ -138,14 +138,8 @@ class _ValidatedRules:
     def largest(self, active: Collection[_Rule]) -> int | None:
         """The largest size up to k at which the `active` rules hold."""
         for fewest, full, spare_is_new in self._size_ranges(active):
-            if is_feasible(constraints := self._loosest(active, full)):
-                return full
-
-            def fits(spare: int, constraints: Constraints = constraints, new: bool = spare_is_new) -> bool:
-                return is_feasible(constraints.with_spare_items(spare, new))
-
-            if fits(full - fewest):
-                return full - bisect_left(range(full - fewest), True, key=fits)
+            if (spare := fewest_spare(self._loosest(active, full), full - fewest, spare_is_new)) is not None:
+                return full - spare
         return None
 
     def fit_some_size(self, active: Collection[_Rule]) -> bool:

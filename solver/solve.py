@@ -30,6 +30,7 @@ def solve(
     seed: int = 0,
     rules: Rules | None = None,
     start: ArrayLike | None = None,
+    min_gain: float = 0.0,
 ) -> Result:
     """Choose the `k` items that deliver the most when each group sees only its `w` best (Eq. 5).
 
@@ -44,6 +45,8 @@ def solve(
         seed: Seeds the restarts.
         rules: What the set must obey.
         start: Columns for "rnhs" to start from, such as the last K-set. There may be fewer than `k`.
+        min_gain: From 0 to 1, for "rnhs" and "topk". Unless a rule forces it, an item of `start` is replaced
+            only for a gain of this share of an average item's worth. The gap includes what that forgoes.
 
     Raises:
         RulesError: No set obeys the rules.
@@ -54,16 +57,21 @@ def solve(
         raise ValueError(f"method is {method!r}: choose from {', '.join(METHODS)}")
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise ValueError(f"time_limit is {time_limit!r}: pass a number of seconds above 0, or None")
+    if not (isinstance(min_gain, Real) and 0 <= float(min_gain) <= 1):
+        raise ValueError(f"min_gain is {min_gain!r}: pass a share from 0 to 1, such as 0.02")
+    if min_gain and method not in ("rnhs", "topk"):
+        raise ValueError(f"min_gain is {min_gain}, but method {method!r} has no start: use 'rnhs' or 'topk'")
     problem = make_problem(preferences, k, w, sizes, positions, rules)
     deadline = began + (math.inf if time_limit is None else time_limit)
     seed = as_count("seed", seed, 0)
     warm_start = as_columns("start", () if start is None else start, len(problem.totals))
+    min_gain = float(min_gain) if len(warm_start) else 0.0
     if method == "rnhs":
-        solution = rnhs(problem, warm_start, seed, deadline)
+        solution = rnhs(problem, warm_start, seed, deadline, min_gain)
     elif method == "rnhs-paper":
         solution = rnhs_paper(problem, seed, deadline)
     elif method == "topk":
-        solution = top_k(problem, seed, deadline)
+        solution = top_k(problem, warm_start, seed, deadline, min_gain)
     else:
         from .exact import exact
 

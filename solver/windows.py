@@ -8,6 +8,8 @@ from .checks import as_count, as_matrix
 from .jit import kernel
 from .parallel import map_rows
 
+SHORT_ROW = 128  # NumPy sorts a row this short as fast as it partitions it
+
 
 def top_windows(scores: ArrayLike, w: int) -> Indices:
     """The `w` best columns of each row, shape (rows, w): best first, ties to the lower index."""
@@ -19,7 +21,7 @@ def top_windows(scores: ArrayLike, w: int) -> Indices:
 
 def block_windows(scores: Matrix, w: int) -> Indices:
     """`top_windows` of one checked block, on the calling thread."""
-    best = np.sort(scores, axis=1)[:, -w:].copy()
+    best = _highest(scores, w)
     if np.isnan(best).any():  # NaN sorts above every number
         raise ValueError("scores holds NaN: replace it with a number, or with -inf to rank it last")
     windows = np.empty(best.shape, np.int64)
@@ -34,12 +36,18 @@ def nth_best(scores: Matrix, items: Indices, ranks: tuple[int, ...]) -> Floats:
     """
 
     def work(rows: slice) -> Floats:
-        ordered = scores[rows].take(items, axis=1)
-        ordered.sort(axis=1)
+        ordered = _highest(scores[rows].take(items, axis=1), min(max(ranks), len(items)))
         found = [ordered[:, -n] if n <= len(items) else scores[rows].min(axis=1) for n in ranks]
         return np.stack(found, axis=1, dtype=np.float64)
 
     return np.concatenate(map_rows(work, len(scores), len(items)))
+
+
+def _highest(scores: Matrix, count: int) -> Matrix:
+    """Each row's `count` highest scores, ascending."""
+    if scores.shape[1] > max(2 * count, SHORT_ROW):
+        scores = np.partition(scores, -count, axis=1)[:, -count:]
+    return np.ascontiguousarray(np.sort(scores, axis=1)[:, -count:])
 
 
 @kernel

@@ -21,11 +21,13 @@ class SearchParams:
     """The effort allowed for each entry of a larger shortlist, since a sweep's cost grows with them."""
     max_effort_halvings: int = 2
     """Each further shortlist starts from the best set so far, and gets half the effort, this many times."""
+    settled_effort_halvings: int = 4
+    """With `min_gain`, restarts get this much less: they seldom find a set that pays for its changes."""
     greedy_effort: int = 50_000_000
     """Caps the greedy start, which with wide windows would rescan most of the matrix for each item."""
     correction_effort: int = 1_000_000_000
     """Caps the descent between two passes of `solve_blocks`, whose sample is a very large problem."""
-    min_relative_gain: float = 1e-11
+    rounding_gain: float = 1e-11
     """A swap must gain this share of the rows' summed top scores. Less may be rounding error, and cycle."""
 
     # The shortlist.
@@ -35,6 +37,8 @@ class SearchParams:
     floor_margin_per_sqrt_w: int = 3
     """A row's first floor is its score of rank W + 4 + 3·√W in the top K. A deeper floor lists more scores,
     and a shallower one more often ends up inside a window, which costs another shortlist."""
+    settled_margin_share: float = 0.4
+    """With `min_gain` the floors are set under the start, which is nearly the answer, so less margin does."""
     floor_depth_growth: float = 1.5
     """Where a floor did end up inside a window, the next one is this many times as deep."""
     max_shortlists: int = 8
@@ -43,6 +47,9 @@ class SearchParams:
     # The Frank-Wolfe steps that lower the bound.
     bound_iterations: int = 30
     """Each reads the shortlist once. They end early when the gap closes."""
+    chain_iterations: tuple[int, ...] = (0, 2, 6, 14)
+    """Overlapping quotas block single swaps where a chain of them would gain. After these iterations, the
+    search descends from the set with the highest g_j, which makes such chains."""
     step_size_offset: int = 10
     """Iteration i has step size 2 / (i + offset). The usual offset of 2 would discard the starting set."""
     threshold_smoothing: float = 0.2

@@ -44,27 +44,33 @@ class ShortlistSolution(NamedTuple):
     items: Indices
     upper_bound: float
     stopped: Stop
+    fees: float = 0.0  # what `min_gain` charges for the set's new items
 
 
 def solve_on_shortlists(
-    problem: Problem, items: Indices, method: Callable[[Shortlist, Indices], ShortlistSolution]
+    problem: Problem,
+    items: Indices,
+    method: Callable[[Shortlist, Indices], ShortlistSolution],
+    gap_tolerance: float = PARAMS.gap_tolerance,
+    margin_share: float = 1.0,
 ) -> Solution:
     """Run `method` with lower and lower floors, until clipping no longer overstates its answer's value.
 
     The method is given the shortlist and the best set so far, which at first is `items`.
     """
     scores, sizes, w = problem.scores, problem.sizes, problem.w
-    depth = min(w + PARAMS.floor_margin + int(PARAMS.floor_margin_per_sqrt_w * w**0.5), problem.k)
+    margin = PARAMS.floor_margin + PARAMS.floor_margin_per_sqrt_w * w**0.5
+    depth = min(w + int(margin_share * margin), problem.k)
     if scores.size <= PARAMS.max_unpruned_scores:
         depth = problem.k + 1
     floors = nth_best(scores, items, (depth,))[:, 0]
-    tolerance = PARAMS.gap_tolerance * PARAMS.floor_tolerance_share
+    tolerance = gap_tolerance * PARAMS.floor_tolerance_share
     deliveries, bound = [], math.inf
     for _ in range(PARAMS.max_shortlists):
         solution = method(build_shortlist(problem, floors), items)
         delivery = problem.deliver(np.sort(solution.items))
-        deliveries.append(delivery)
-        best = max(deliveries, key=lambda each: each.value)
+        deliveries.append((delivery.value - solution.fees, delivery))
+        _, best = max(deliveries, key=lambda each: each[0])
         items, bound = best.items, min(bound, solution.upper_bound)
 
         clipped = np.flatnonzero((delivery.window_min < floors) & (sizes > 0))

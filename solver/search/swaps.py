@@ -199,22 +199,25 @@ def sweep(
     state: SearchState,
     constraints: Constraints,
     bonuses: Floats,
-    min_gain: float,
+    fees: Floats,
+    epsilon: float,
     best: Indices,
     deficit: float,
     effort: int,
 ) -> tuple[float, int, int]:
     """Try each non-member's best swap, in one pass for each row of `bonuses`, or until `effort` is spent.
 
-    `bonuses` is (passes, items). A swap is made if it gains over `min_gain`, counting its items' bonuses.
+    `bonuses` is (passes, items). A swap is made if it gains over `epsilon`, counting its items' bonuses.
+    `fees`, shape (items,), are charged for members and, unlike the bonuses, are part of a set's value.
     `best` is the incumbent, whose value is `deficit` above the current set's; a better set overwrites it.
     Returns the deficit at the end, the number of swaps and the effort spent.
     """
     k, categories, quotas = len(state.members), len(constraints.minimum), constraints.quotas
-    gains = np.empty(k + 1)
+    gains, bonus = np.empty(k + 1), np.empty(len(fees))
     swaps, work = 0, 0
     for number in range(len(bonuses)):
-        bonus = bonuses[number]
+        for item in range(len(bonus)):
+            bonus[item] = bonuses[number, item] - fees[item]
         usage = constraint_usage(state, constraints, bonus)
         work += len(bonus)
         for item in range(len(bonus)):
@@ -223,17 +226,17 @@ def sweep(
             min_loss = usage.min_loss[category, only_new]
             if usage.counts[category] < constraints.maximum[category]:
                 min_loss = min(min_loss, usage.min_loss[categories, only_new])
-            if state.gain_bounds[item] + bonus[item] - min_loss <= min_gain or state.slots[item] < k:
+            if state.gain_bounds[item] + bonus[item] - min_loss <= epsilon or state.slots[item] < k:
                 continue
             for place in range(quotas.starts[item], quotas.starts[item + 1]):
                 if usage.quota_counts[quotas.numbers[place]] >= quotas.maximum[quotas.numbers[place]]:
                     min_loss = max(min_loss, usage.quota_min_loss[quotas.numbers[place]])
-            if state.gain_bounds[item] + bonus[item] - min_loss <= min_gain:
+            if state.gain_bounds[item] + bonus[item] - min_loss <= epsilon:
                 continue
             if work >= effort:
                 return deficit, swaps, work
             work += evaluate_swaps(shortlist, state, constraints, usage, item, gains)
-            chosen, best_gain = -1, min_gain - bonus[item]
+            chosen, best_gain = -1, epsilon - bonus[item]
             for slot in range(k):
                 gain = gains[slot] - bonus[state.members[slot]]
                 if gain > best_gain:
@@ -248,12 +251,9 @@ def sweep(
                     shortlist, state, shortlist.column_rows[column], shortlist.column_excess[column]
                 )
             usage = constraint_usage(state, constraints, bonus)
-            deficit, swaps, work = (
-                deficit - gains[chosen],
-                swaps + 1,
-                work + 3 * k + categories + len(quotas.minimum),
-            )
-            if deficit < -min_gain:
+            deficit -= gains[chosen] - fees[item] + fees[leaving]
+            swaps, work = swaps + 1, work + 3 * k + categories + len(quotas.minimum)
+            if deficit < -epsilon:
                 deficit = 0.0
                 for slot in range(k):
                     best[slot] = state.members[slot]

@@ -135,7 +135,8 @@ def test_the_bounds_from_any_set_are_valid(seed, style, with_rules, weighted):
     assert constant + gains[start].sum() == pytest.approx(values[seed % len(allowed)], abs=rounding)
     assert constant + maximise_linear(problem.constraints, gains).bound >= max(values) - rounding
     unpruned = shortlist.build_shortlist(problem, problem.scores.min(axis=1).astype(float))
-    assert min(each.bound for each in frank_wolfe(problem, unpruned, start)) >= max(values) - rounding
+    relaxations = frank_wolfe(problem, unpruned, start, np.zeros(preferences.shape[1]))
+    assert min(each.bound for each in relaxations) >= max(values) - rounding
 
 
 @cases(300)
