@@ -78,8 +78,11 @@ NO_SALES = SalesLog(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, np.float32)
 def _sold(logged: Keys, times: Floats, units: Floats, items: Keys, since: Floats) -> Floats:
     sold = np.zeros(len(items))
     for index in range(len(items)):
-        row = np.searchsorted(logged, items[index])
-        while row < len(logged) and logged[row] == items[index]:
-            sold[index] += units[row] * (times[row] > since[index])
-            row += 1
+        start = np.searchsorted(logged, items[index])
+        if start < len(logged) and logged[start] == items[index]:
+            end = np.searchsorted(logged, items[index], side="right")
+            own_times, own_units, total = times[start:end], units[start:end], 0.0
+            for row in range(end - start):
+                total += own_units[row] * (own_times[row] > since[index])
+            sold[index] = total
     return sold

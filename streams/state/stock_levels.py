@@ -50,8 +50,11 @@ class StockLevels:
 
     def sold(self, items: Collection[str], since: Floats | float) -> Floats:
         """Each item's units ordered after `since`, less those refunded after it."""
-        keys, times = keys_of(items), np.full(len(items), since, np.float64)
-        return sum((log.sold(keys, times) for log in self._logs), np.zeros(len(items)))
+        keys, sold = keys_of(items), np.zeros(len(items))
+        order = np.argsort(keys)  # searches in order stay within the processor's cache
+        keys, times = keys[order], np.full(len(items), since, np.float64)[order]
+        sold[order] = sum(log.sold(keys, times) for log in self._logs)
+        return sold
 
     @property
     def horizon(self) -> float:
