@@ -18,15 +18,19 @@ from ..offline_join import offline_join
 # An impression click is one that is joined to a logged impression.
 MEASURES = ("clicks", "showings", "impressions", "impression_clicks", "orders", "revenue")
 
+_COLUMNS = ("user", "item", "time", "forgotten_at", "merged_into", "merged_at")
+
 
 @dataclass(frozen=True)
 class Interactions:
     """A row for each event, less repeated ids, in time order."""
 
-    user: Keys
+    user: Keys  # as known at the time
     item: Keys
     time: Floats
     forgotten_at: Floats  # the time of the user's next `forget`, or infinity
+    merged_into: Keys  # the user whose it became, through sign-ins,
+    merged_at: Floats  # and when
     amounts: dict[str, Floats]  # by measure
     names: dict[int, str]  # the id behind each user's key
 
@@ -47,11 +51,15 @@ class Interactions:
                     (
                         shard.positions,
                         shard.histories.entries,
-                        shard.users[owners],
+                        shard.first_users,
                         shard.forgotten_at[owners],
+                        shard.users[owners],
+                        shard.merged_at,
                     )
                 )
-        positions, entries, users, forgotten_at = map(np.concatenate, zip(*parts, strict=True))
+        positions, entries, users, forgotten_at, merged_into, merged_at = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
         order = np.argsort(positions)
         entries = entries.take(order)
         ordered = entries["kind"] == ORDER
@@ -69,6 +77,8 @@ class Interactions:
             entries["item"].copy(),
             entries["time"].copy(),
             forgotten_at[order],
+            merged_into[order],
+            merged_at[order],
             by_measure,
             names,
         )
@@ -78,28 +88,31 @@ class Interactions:
         return self.where(slice(*np.searchsorted(self.time, (after, until), side="right")))
 
     def until(self, time: float) -> "Interactions":
-        """The history known at `time`: each `forget` up to then has removed the rows before it."""
+        """The history known at `time`: each `forget` up to then has removed the rows before it.
+
+        Each sign-in up to then has given them to the user who signed in.
+        """
         history = self.between(-np.inf, time)
+        history = replace(
+            history, user=np.where(history.merged_at <= time, history.merged_into, history.user)
+        )
         known = history.forgotten_at > time
         return history if known.all() else history.where(known)
 
     def where(self, rows: slice | Mask) -> "Interactions":
         amounts = {name: amount[rows] for name, amount in self.amounts.items()}
-        return Interactions(
-            self.user[rows], self.item[rows], self.time[rows], self.forgotten_at[rows], amounts, self.names
-        )
+        columns = {name: getattr(self, name)[rows] for name in _COLUMNS}
+        return Interactions(**columns, amounts=amounts, names=self.names)
 
     def followed_by(self, later: "Interactions") -> "Interactions":
         """Both, in time order. Nothing joins across the two."""
-        time = np.concatenate((self.time, later.time))
-        order = np.argsort(time, kind="stable")
+        order = np.argsort(np.concatenate((self.time, later.time)), kind="stable")
         return Interactions(
-            np.concatenate((self.user, later.user))[order],
-            np.concatenate((self.item, later.item))[order],
-            time[order],
-            np.concatenate((self.forgotten_at, later.forgotten_at))[order],
-            {name: np.concatenate((own, later.amounts[name]))[order] for name, own in self.amounts.items()},
-            self.names | later.names,
+            **{name: np.concatenate((getattr(self, name), getattr(later, name)))[order] for name in _COLUMNS},
+            amounts={
+                name: np.concatenate((own, later.amounts[name]))[order] for name, own in self.amounts.items()
+            },
+            names=self.names | later.names,
         )
 
     def total(self, measure: str) -> float:

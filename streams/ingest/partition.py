@@ -1,13 +1,13 @@
 """One partition's state: a store, and the changes that wait for the next checkpoint."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
-from ...models.arrays import Indices, Keys
+from ...models.arrays import Floats, Indices, Keys, Mask
 from ...models.codec import pack, unpack
 from ...models.data.history import IMPRESSION
 from ...models.hashing import keys_of
@@ -19,35 +19,49 @@ from ..serving.policies import Users, held_out
 from ..settings import DAY, IngestSettings
 from ..state.aggregate_log import AggregateLog
 from ..state.aggregates import Aggregates
-from ..state.store import AGGREGATES, HOLDOUT, USER, Store, user_key, user_of
+from ..state.identities import user_ids
+from ..state.store import ACCOUNT, AGGREGATES, HOLDOUT, USER, PendingRows, Store, user_key, user_of
 from ..state.users import UserStates
 from . import fold as folding
 from .entries import served_impressions
+from .identities import Identities, IsLocal
+from .merge import merge
+from .messages import Merge, Message
 
 SWEEP_ROWS = 1000
 STEP_BYTES = 96 * 2**20  # of user states to handle at once: the fold needs several times as much
+# Nobody expires until this many seconds after a backfill's last event that is older than the idle limit,
+# since their later events may be still to come.
+BACKFILL_SECONDS = 600.0
+
+FORGOTTEN = "forgotten"  # the reason for leaving out an event that is dated before its user's `forget`
 
 
 @dataclass(frozen=True)
 class Changeset:
     rows: dict[bytes, bytes | None]  # to be written together; None deletes
     assignments: dict[str, int | None]  # users with a new group, or with none now
+    messages: list[Message]  # for other partitions, to be sent together with the rows
+    forgotten: list[str]  # each id that a `forget` has reached
 
 
 class Partition:
     """Folds events. Nothing reaches the store until its owner writes what `flush` returns."""
 
-    def __init__(self, store: Store, settings: IngestSettings) -> None:
+    def __init__(self, store: Store, settings: IngestSettings, is_local: IsLocal | None = None) -> None:
+        """Without `is_local`, it is the only partition."""
         self.store = store
         self.aggregate_log = AggregateLog(store.scan(AGGREGATES))
         self.watermark = self.aggregate_log.watermark
         self.traffic = self.aggregate_log.traffic
-        self._rows: dict[bytes, bytes | None] = {}
+        self._rows = PendingRows(store)
+        self._identities = Identities(self._rows, is_local)
         self._assignments: dict[str, int | None] = {}
         self._deltas: list[Aggregates] = []
         self._counters: Counter[str] = Counter()
         self._cursor: bytes | None = None  # where the sweep goes on
         self._swept = (0, 0.0)  # the encoder's version and the watermark when the last sweep began
+        self._backfill_ends: float | None = None  # on the watermark
         self._holdout = unpack(stored, float) if (stored := store.get([HOLDOUT])[0]) else None
         self.configure(settings)
 
@@ -66,100 +80,129 @@ class Partition:
     def count(self, counters: Mapping[str, int]) -> None:
         self._counters.update(counters)
 
-    def fold(self, events: Events, broadcast: Broadcast) -> list[Reject]:
-        """Fold events in the order given. Return those refused as late or repeated, already counted."""
-        forgets = np.flatnonzero(events.type == FORGET)
-        if not np.isin(events.type, (FORGET, IDENTIFY)).any():
-            return self._fold(events, np.arange(len(events)), broadcast)
-        last = dict(zip(events.user[forgets].tolist(), forgets.tolist(), strict=True))
-        positions = np.flatnonzero(~np.isin(events.type, (FORGET, IDENTIFY)))
-        after = positions > [last.get(user, len(events)) for user in events.user[positions].tolist()]
-        rejects = self._fold(events[positions[~after]], positions[~after], broadcast)
-        self._remove([user_key(user) for user in last])
-        self.count({"events/forget": len(forgets)})
-        return rejects + self._fold(events[positions[after]], positions[after], broadcast)
+    def fold(
+        self,
+        events: Events,
+        broadcast: Broadcast,
+        *,
+        messages: Sequence[Message] = (),
+        backfill: Mask | None = None,
+        forward: Callable[[int, str], None] | None = None,
+    ) -> list[Reject]:
+        """Apply other partitions' messages, and fold events in the order given.
+
+        Return the events refused as late, repeated or FORGOTTEN, already counted. Those marked as `backfill`
+        are never late. `forward` is given the position and the user of each event that has to go on to
+        another partition, because its id has signed in.
+        """
+        plan = self._identities.plan(events, messages)
+        for position, user in plan.forwarded.items():
+            assert forward
+            forward(position, user)
+        served = int(served_impressions(events[np.array(plan.forgotten, np.int64)]).sum())
+        self.count({"served/forgotten": served, "forgotten": len(plan.forgotten) - served})
+        self.count({f"events/{TYPES[kind]}": int(np.sum(events.type == kind)) for kind in (FORGET, IDENTIFY)})
+        rejects = [Reject(at, FORGOTTEN, "its user has been forgotten since") for at in plan.forgotten]
+
+        positions, events = plan.folded, replace(events, user=plan.users)
+        if len(positions) < len(events):
+            events = events[positions]
+        times, late = self._admit(
+            events, np.zeros(len(events), bool) if backfill is None else backfill[positions]
+        )
+        rejects += [
+            Reject(int(position), "late", f"`time` {iso(time)} is older than the idle limit")
+            for position, time in zip(positions[late], times[late], strict=True)
+        ]
+        if late.any():
+            events, times, positions = events[~late], times[~late], positions[~late]
+
+        for share, step in plan.steps(positions):
+            if len(share):
+                part = events if len(share) == len(events) else events[share]
+                rejects += self._fold(part, times[share], positions[share], broadcast)
+            if step.removed:
+                self._remove({user: removal.carrier for user, removal in step.removed.items()})
+            if merges := [each for each in step.merged if each.history]:
+                self._merge(merges, broadcast)
+        return rejects
 
     def sweep(self, broadcast: Broadcast, rows: int = SWEEP_ROWS) -> bool:
-        """Visit some stored users: expire the idle, and regroup the rest. Return whether more are due.
+        """Visit some stored rows: expire idle users and their links, and regroup the rest.
 
-        A pass over all users starts when there is a new encoder, and once a day of event time.
+        A pass starts when there is a new encoder, after a backfill, and once a day of event time.
+        Return whether more rows are due.
         """
         version, now = broadcast.encoder.version if broadcast.encoder else 0, self.watermark.time
+        if self._backfill_ends is not None and now >= self._backfill_ends:
+            self._backfill_ends, self._swept = None, (version, -np.inf)
+        horizon = -np.inf if self._backfill_ends else now - self.settings.idle_limit
         if self._cursor is None:
             if version == self._swept[0] and now < self._swept[1] + min(DAY, self.settings.idle_limit / 10):
                 return False
             self._cursor, self._swept = USER, (version, now)
-        found: dict[bytes, bytes] = {}
-        size, start, self._cursor = 0, self._cursor, None
-        for key, row in self.store.scan(USER, start):
-            if len(found) == rows or size >= STEP_BYTES:
-                self._cursor = key
-                break
-            found[key], size = row, size + len(row)
-        keys = [key for key in found if self._rows.get(key, True) is not None]
-        old = UserStates.decode([self._rows.get(key) or found[key] for key in keys])
-        idle = old.histories.latest < now - self.settings.idle_limit
-        if idle.any():
-            self._remove([keys[user] for user in np.flatnonzero(idle)])
-            self.count({"expired": int(idle.sum())})
-            keys, old = [keys[user] for user in np.flatnonzero(~idle)], old.take(np.flatnonzero(~idle))
-        if broadcast.encoder is not None and keys:
-            new, aggregates = folding.regroup(
-                old, broadcast.encoder, self.traffic.clock, self.settings.period
-            )
-            if len(moved := self._assign(keys, old, new)):
-                self._rows.update(zip((keys[user] for user in moved), new.take(moved).encode(), strict=True))
-                self._deltas.append(aggregates)
+        if self._cursor.startswith(USER):
+            keys, self._cursor = self._visit(USER, self._cursor, rows)
+            self._sweep_users(keys, horizon, broadcast)
+        if not (self._cursor and self._cursor.startswith(USER)):
+            keys, self._cursor = self._visit(ACCOUNT, self._cursor or ACCOUNT, rows)
+            users = [key[len(ACCOUNT) :].decode(errors="replace") for key in keys]
+            stored = self._rows.get([user_key(user) for user in users])
+            self._identities.expire_accounts(compress(users, (not row for row in stored)), horizon)
+        if self._cursor is None:
+            self._identities.expire_tombstones(horizon)
         return self._cursor is not None
 
     def flush(self) -> Changeset:
         """Hand over all changes since the last call. Write them to the store before folding again."""
-        changeset = Changeset(self._rows, self._assignments)
+        messages, forgotten, sign_ins = self._identities.flush()
+        self.count({"sign_ins": sign_ins})
         counters = {name: count for name, count in self._counters.items() if count}
         if self._deltas or counters:
             if self._holdout is None:
                 self._record_holdout()
             latest = Aggregates(time=self.watermark.time, traffic=self.traffic, counters=counters)
             delta = Aggregates.merge([*self._deltas, latest])
-            changeset.rows.update(self.aggregate_log.append(delta, self.watermark, self.settings.period))
-        self._rows, self._assignments, self._deltas, self._counters = {}, {}, [], Counter()
+            self._rows.changes.update(self.aggregate_log.append(delta, self.watermark, self.settings.period))
+        changeset = Changeset(self._rows.take(), self._assignments, messages, forgotten)
+        self._assignments, self._deltas, self._counters = {}, [], Counter()
         return changeset
 
-    def _fold(self, events: Events, positions: Indices, broadcast: Broadcast) -> list[Reject]:
+    def _admit(self, events: Events, backfill: Mask) -> tuple[Floats, Mask]:
+        """Move the watermark and the traffic clock. Return when each event counts, and if it is late."""
         if not len(events):
-            return []
+            return events.time, backfill
+        users, period = keys_of(events.user.tolist()), self.settings.period
+        self.watermark, times, marks = self.watermark.advance(events.time, users, period)
+        overdue = times < marks - self.settings.idle_limit
+        if (overdue & backfill).any():
+            self._backfill_ends = self.watermark.time + BACKFILL_SECONDS
+        late = overdue & ~backfill
+        self.count({"adjusted/ahead": int(np.sum(times != events.time)), "rejected/late": int(late.sum())})
+        self.traffic = self.traffic.advance(
+            times[~late], users[~late], (events.type != IMPRESSION)[~late], period
+        )
+        return times, late
+
+    def _fold(self, events: Events, times: Floats, positions: Indices, broadcast: Broadcast) -> list[Reject]:
         ids = events.user.tolist()
         places = {user: place for place, user in enumerate(dict.fromkeys(ids))}
         users, hashes = np.fromiter(map(places.__getitem__, ids), np.int64, len(ids)), keys_of(places)
-        self.watermark, times, marks = self.watermark.advance(
-            events.time, hashes[users], self.settings.period
-        )
-        self.count({"adjusted/ahead": int(np.count_nonzero(times != events.time))})
-        events = replace(events, time=np.asarray(times, np.float64))
-        late = times < marks - self.settings.idle_limit
-        rejects = [
-            Reject(int(position), "late", f"`time` {iso(time)} is older than the idle limit")
-            for position, time in zip(positions[late], times[late], strict=True)
-        ]
-        if rejects:
-            events, users, positions = events[~late], users[~late], positions[~late]
-
-        self.traffic = self.traffic.advance(
-            events.time, hashes[users], events.type != IMPRESSION, self.settings.period
-        )
-
         keys = [user_key(user) for user in places]
         old = self._read(keys)
         folded = folding.fold(
-            old, users, events, self.watermark.time, self.traffic.clock, broadcast, self.settings
+            old,
+            users,
+            replace(events, time=np.asarray(times, np.float64)),
+            self.watermark.time,
+            self.traffic.clock,
+            broadcast,
+            self.settings,
+            stated_times=events.time,
         )
         active = np.unique(users[~folded.repeated])
-        if len(active) == len(keys):
-            self._rows.update(zip(keys, folded.states.encode(), strict=True))
-        else:
-            self._rows.update(
-                zip((keys[user] for user in active), folded.states.take(active).encode(), strict=True)
-            )
+        changed = folded.states if len(active) == len(keys) else folded.states.take(active)
+        self._write([keys[user] for user in active.tolist()], changed)
         self._assign(keys, old, folded.states)
         self._deltas.append(folded.aggregates)
 
@@ -168,7 +211,7 @@ class Partition:
         self.count({"served/folded": int(served.sum()), "merged": int(folded.merged.sum())})
         counted = np.bincount(events.type[~folded.repeated & ~served], minlength=len(TYPES)).tolist()
         self.count({f"events/{name}": count for name, count in zip(TYPES, counted, strict=True)})
-        self.count({"rejected/late": len(rejects), "rejected/repeated": int(folded.repeated.sum())})
+        self.count({"rejected/repeated": int(folded.repeated.sum())})
         changes, before = folded.changes, Users(hashes, lambda: old)
         self.count(
             shadow_counts(
@@ -177,17 +220,61 @@ class Partition:
         )
         self._count_arms(hashes[active[old.histories.lengths[active] == 0]], 1)
         repeats = zip(positions[folded.repeated].tolist(), events.id[folded.repeated], strict=True)
-        return rejects + [
+        return [
             Reject(
                 at, "repeated", f"`id` {id_!r} has been counted" if id_ else "its `request` has been counted"
             )
             for at, id_ in repeats
         ]
 
+    def _merge(self, merges: list[Merge], broadcast: Broadcast) -> None:
+        places = {user: place for place, user in enumerate(dict.fromkeys(each.to for each in merges))}
+        keys, users = [user_key(user) for user in places], np.array([places[each.to] for each in merges])
+        old, added = self._read(keys), UserStates.decode([each.history for each in merges]).histories
+        if (ahead := (latest := added.latest) > self.watermark.time).any():  # this partition lags
+            self._advance(latest[ahead], keys_of(places)[users[ahead]])
+        new, aggregates = merge(old, users, added, self.traffic.clock, broadcast, self.settings)
+        self._write(keys, new)
+        self._assign(keys, old, new)
+        self._deltas.append(aggregates)
+        self._count_arms(keys_of(places)[old.histories.lengths == 0], 1)
+
+    def _advance(self, times: Floats, users: Keys) -> None:
+        """Take note of times that another partition has reached."""
+        self.watermark, times, _ = self.watermark.advance(times, users, self.settings.period)
+        self.traffic = self.traffic.advance(times, users, np.zeros(len(times), bool), self.settings.period)
+
+    def _visit(self, prefix: bytes, start: bytes, rows: int) -> tuple[list[bytes], bytes | None]:
+        """The sweep's next keys under a prefix, and where it goes on if there are more."""
+        keys: list[bytes] = []
+        size = 0
+        for key, row in self.store.scan(prefix, start):
+            if len(keys) == rows or size >= STEP_BYTES:
+                return keys, key
+            keys.append(key)
+            size += len(row)
+        return keys, None
+
+    def _sweep_users(self, keys: list[bytes], horizon: float, broadcast: Broadcast) -> None:
+        rows = self._rows.get(keys)
+        keys, old = list(compress(keys, rows)), UserStates.decode(list(filter(None, rows)))
+        if (idle := old.histories.latest < horizon).any():
+            self._remove(dict.fromkeys(map(user_of, compress(keys, idle))))
+            self.count({"expired": int(idle.sum())})
+            keys, old = list(compress(keys, ~idle)), old.take(np.flatnonzero(~idle))
+        if broadcast.encoder is not None and keys:
+            new, aggregates = folding.regroup(
+                old, broadcast.encoder, self.traffic.clock, self.settings.period
+            )
+            if len(moved := self._assign(keys, old, new)):
+                self._write([keys[user] for user in moved], new.take(moved))
+                self._deltas.append(aggregates)
+
     def _read(self, keys: list[bytes]) -> UserStates:
-        waiting = self._rows
-        stored = iter(self.store.get([key for key in keys if key not in waiting]))
-        return UserStates.decode([waiting[key] if key in waiting else next(stored) for key in keys])
+        return UserStates.decode(self._rows.get(keys))
+
+    def _write(self, keys: list[bytes], states: UserStates) -> None:
+        self._rows.changes.update(zip(keys, states.encode(), strict=True))
 
     def _assign(self, keys: list[bytes], old: UserStates, new: UserStates) -> Indices:
         """Note the users whose group is new, and return their positions."""
@@ -197,12 +284,18 @@ class Partition:
         self._assignments.update(zip(users, new.groups[moved].tolist(), strict=True))
         return moved
 
-    def _remove(self, keys: list[bytes]) -> None:
-        old, users = self._read(keys), [user_of(key) for key in keys]
-        self._deltas.append(folding.remove(old, self.traffic.clock, self.settings.period))
-        self._count_arms(keys_of(users)[old.histories.lengths > 0], -1)
-        self._rows.update(dict.fromkeys(keys))
-        self._assignments.update(dict.fromkeys(users))
+    def _remove(self, carriers: Mapping[str, Merge | None]) -> None:
+        """Delete users' states, and put each into its message if there is one."""
+        rows = self._rows.get([user_key(user) for user in carriers])
+        for carrier, row in zip(carriers.values(), rows, strict=True):
+            if carrier:
+                carrier.history = row
+        if users := list(compress(carriers, rows)):
+            old = UserStates.decode(list(filter(None, rows)))
+            self._deltas.append(folding.remove(old, self.traffic.clock, self.settings.period))
+            self._count_arms(keys_of(users), -1)
+            self._rows.changes.update(dict.fromkeys(map(user_key, users)))
+            self._assignments.update(dict.fromkeys(users))
 
     def _count_arms(self, users: Keys, sign: int) -> None:
         held = int(held_out(users, self.settings.holdout).sum())
@@ -211,11 +304,11 @@ class Partition:
     def _restart_arms(self) -> None:
         """Under a new holdout, count each arm's users again, and its clicks from zero."""
         self.count({name: -count for name, count in self.counters.items() if name.startswith("arm_")})
-        users = (user_of(key) for key, _ in self.store.scan(USER))
+        users = user_ids(self.store)
         while batch := list(islice(users, 50_000)):
             self._count_arms(keys_of(batch), 1)
         self._record_holdout()
 
     def _record_holdout(self) -> None:
         self._holdout = self.settings.holdout
-        self._rows[HOLDOUT] = pack(self._holdout)
+        self._rows.changes[HOLDOUT] = pack(self._holdout)

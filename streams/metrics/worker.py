@@ -25,6 +25,11 @@ _COUNTED = (
     _Counted("events_total", "events", "The shop's events folded.", "type", TYPES),
     _Counted("events_rejected_total", "rejected", "Records sent to dead letters.", "reason", REASONS),
     _Counted("events_adjusted_total", "adjusted", "Events kept after a change.", "reason", _ADJUSTMENTS),
+    _Counted("events_ignored_total", "adjusted/ignored", "Records whose type is left out on purpose."),
+    _Counted(
+        "events_forgotten_total", "forgotten", "Events left out because their user was forgotten since."
+    ),
+    _Counted("sign_ins_total", "sign_ins", "Ids that have been linked to a user."),
     _Counted("served_impressions_total", "served", "Items of the API's windows.", "outcome", _OUTCOMES),
     _Counted("impressions_merged_total", "merged", "Impressions that were both served and reported."),
     _Counted("offsets_missing_total", "missing", "Offsets that Kafka dropped before they were folded."),

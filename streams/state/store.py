@@ -140,6 +140,24 @@ class Store:
             raise OSError(f"cannot use the state in {self._path}: {detail}") from None
 
 
+class PendingRows:
+    """A store, with changes that have not been written to it yet."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.changes: dict[bytes, bytes | None] = {}
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        changes = self.changes
+        stored = iter(self.store.get([key for key in keys if key not in changes]))
+        return [changes[key] if key in changes else next(stored) for key in keys]
+
+    def take(self) -> dict[bytes, bytes | None]:
+        """Hand over the changes. Write them to the store before reading again."""
+        changes, self.changes = self.changes, {}
+        return changes
+
+
 def _open_read_only(path: Path, attempts: int = _READ_ATTEMPTS) -> Rdict:
     """rocksdict writes a file into any folder that it opens, so it is given a temporary one, of links."""
     links = Path(tempfile.mkdtemp(prefix="combk-links-"))

@@ -9,6 +9,7 @@ from combk.models.data.history import EXCESS, SHOWN, clicked
 from combk.models.hashing import keys_of
 from combk.ops.backtest.interactions import Interactions
 from combk.ops.offline_join import offline_join
+from combk.streams.records.events import IDENTIFY
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.settings import Settings
 from tests.support.shops import HOUR, START, events, fetches, folded, state, traffic
@@ -74,3 +75,43 @@ def test_a_forget_changes_neither_earlier_splits_nor_what_is_scored():
     known = [(interactions.until(START + split).time - START).tolist() for split in (2, 3, 5)]
     assert known == [[1], [], [5]]
     assert interactions.between(START, START + 5).total("clicks") == 2
+
+
+def with_sign_ins(log):
+    """Times are distinct, since a merge orders two histories by time."""
+    rng = np.random.default_rng(2)
+    chosen = rng.random(len(log)) < 0.04
+    previous = np.array([f"u{(int(user[1:]) + rng.integers(1, 40)) % 40}" for user in log.user], object)
+    return replace(
+        log,
+        time=log.time + np.arange(len(log)) / 100,
+        type=np.where(chosen, IDENTIFY, log.type).astype(np.uint8),
+        previous=np.where(chosen, previous, None),
+        id=np.full(len(log), None),
+    )
+
+
+@pytest.mark.parametrize("size", [23, 1500])
+def test_sign_ins_merge_the_histories_that_ingest_merges(tmp_path, size):
+    log, fields, ours = with_sign_ins(busy_log()), ["item", "time", "kind", "flags"], []
+    with offline_join() as join:
+        for batch in fetches(log, 400):
+            join.add(batch)
+        for shard in join.shards(WINDOW):
+            owners, entries = shard.histories.owners, shard.histories.entries
+            kept = np.isinf(shard.forgotten_at[owners])
+            ours += listed(shard.users[owners][kept], entries[kept][fields])
+    users, entries = ingested(tmp_path, log, size)
+    entries["flags"] &= ~np.uint8(EXCESS)
+    assert sorted(ours, key=lambda row: row[0]) == listed(users, entries[fields])
+
+
+def test_a_backtest_knows_of_a_sign_in_only_from_its_time_on():
+    log = events(("d", "a", 1), ("ann", "", 3, "identify"), ("d", "b", 5))
+    interactions = Interactions.of([replace(log, previous=np.array([None, "d", None]))], WINDOW, {})
+
+    def users(rows):
+        return [interactions.names[key] for key in rows.user.tolist()]
+
+    assert [users(interactions.until(START + split)) for split in (2, 3, 5)] == [["d"], ["ann"], ["ann"] * 2]
+    assert users(interactions.between(START, START + 5)) == ["d", "ann"]

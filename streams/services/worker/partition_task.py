@@ -23,7 +23,7 @@ from ...ingest.partition import SWEEP_ROWS, Partition
 from ...kafka.batch_consumer import BatchConsumer, Fetch
 from ...kafka.errors import is_fatal
 from ...kafka.producer import OutgoingRecord, TransactionalProducer
-from ...kafka.reader import Record, RecordBatch, TopicReader
+from ...kafka.reader import RecordBatch, TopicReader
 from ...kafka.topics import TopicMonitor
 from ...metrics.worker import PartitionMetrics
 from ...records.outputs import Assignment, Effect
@@ -35,7 +35,7 @@ from ..threads import in_thread
 from ..view_runner import STALE_SECONDS
 from ..views import BroadcastView, SettingsView, changelog_rows
 from .local_store import LocalStore, StateDirectory
-from .router import Router
+from .router import Outputs, Router, Source
 from .served_filter import ServedFilter
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,6 @@ FULL_EVENTS, FULL_BYTES = 50_000, 32 * 2**20
 _STUCK_MINUTES = 15
 
 _T = TypeVar("_T")
-_Outputs = dict[tuple[str, int], list[OutgoingRecord]]  # by topic and partition
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -106,6 +105,11 @@ class PartitionTask:
         lags = (max(0, end - self._position.offsets[topic]) for topic, (end, _) in self._latest.items())
         return PartitionMetrics(self._counters, sum(lags))
 
+    @property
+    def _router(self) -> Router:
+        decode = self._context.settings_view.stored.decode
+        return Router(self.number, self._context.partitions, decode, self._broker.topic)
+
     def problems(self) -> list[str]:
         if self.metrics is None:
             return [f"partition {self.number} is not being folded yet"]
@@ -150,7 +154,9 @@ class PartitionTask:
         try:
             async with TransactionalProducer(self._broker, f"worker-{self.number}") as producer:
                 local, end = await self._restore()
-                partition = await context.call(Partition, local.store, context.settings)
+                partition = await context.call(
+                    Partition, local.store, context.settings, self._router.is_local
+                )
                 self._counters, self._latest = dict(partition.counters), {}
                 self._waiting, self._events, self._bytes = [], 0, 0
                 self._checkpointed_at = time.time()
@@ -232,28 +238,27 @@ class PartitionTask:
 
     def _fold(
         self, fetches: list[Fetch], partition: Partition, busy: bool, served_end: tuple[int, float] | None
-    ) -> tuple[Position, dict[bytes, bytes | None], _Outputs]:
+    ) -> tuple[Position, dict[bytes, bytes | None], Outputs]:
         """Return the new position, the changelog's rows, and the other records."""
         context, position = self._context, self._position
         broadcast = context.broadcast_view.broadcast
         partition.configure(context.settings)
-        records: dict[str, list[Record]] = {topic: [] for topic in SOURCES}
+        sources = {topic: Source(self._broker.topic(topic), self.number, []) for topic in SOURCES}
         for fetch in fetches:
-            records[fetch.topic] += fetch.records
+            sources[fetch.topic].records.extend(fetch.records)
             if fetch.missing and fetch.start:
                 log.error("Kafka has lost offset %d of %s-%d", fetch.start, fetch.topic, self.number)
                 partition.count({"missing": abs(fetch.end - fetch.start)})
-        outputs: _Outputs = {}
-        served_filter = position.served_filter
-        if any(records.values()):
-            decode = context.settings_view.stored.decode
-            router = Router(self.number, context.partitions, decode, self._broker.topic)
-            routed = router.fold(records, partition, broadcast, served_filter, time.time())
+        outputs: Outputs = {}
+        served_filter, router = position.served_filter, self._router
+        if any(source.records for source in sources.values()):
+            routed = router.fold(list(sources.values()), partition, broadcast, served_filter, time.time())
             outputs = routed.moved | {(DEAD_LETTERS, 0): routed.dead_letters}
             served_filter = routed.served_filter
             position, outputs[EFFECTS, 0] = self._effects(broadcast)
         partition.sweep(broadcast, SWEEP_ROWS if busy else 10 * SWEEP_ROWS)
         changeset = partition.flush()
+        router.post(changeset.messages, outputs)
         outputs[ASSIGNMENTS, self.number] = _assignments(changeset.assignments, broadcast)
         offsets = position.offsets | {fetch.topic: fetch.end for fetch in fetches}
         if served_end and offsets[SERVED] >= served_end[0]:

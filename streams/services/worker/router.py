@@ -1,20 +1,23 @@
 """Routes a partition's records: those to fold here, those to send to another partition, and dead letters."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from ....models.arrays import Indices, Mask
 from ...ingest.entries import served_impressions
-from ...ingest.partition import Partition
+from ...ingest.messages import Message, decode_messages, encode_messages
+from ...ingest.partition import FORGOTTEN, Partition
 from ...kafka.partitioner import partitions_of
 from ...kafka.producer import OutgoingRecord
 from ...kafka.reader import Record
+from ...records import headers
 from ...records.decoding import Decoded, count_reasons, decode, type_codes
-from ...records.events import FORGET, Events, Reject
+from ...records.events import FORGET, IDENTIFY, Events, Reject
 from ...records.times import iso
 from ...records.topics import REKEYED, SERVED
 from ...serving.broadcast import Broadcast
@@ -30,12 +33,23 @@ MAX_VALUE_BYTES, MAX_KEY_BYTES, MAX_HEADER_BYTES = 900_000, 16_384, 32_768
 _SERVED_CODES = type_codes({})  # the shop's own names do not apply to the API's records
 
 
+Outputs = dict[tuple[str, int], list[OutgoingRecord]]  # by topic and partition
+
+
+class Source(NamedTuple):
+    """Records of one partition of a topic."""
+
+    topic: str  # its full name
+    partition: int
+    records: list[Record]
+
+
 @dataclass
 class Routed:
     """What a fold leaves to be written."""
 
     served_filter: ServedFilter
-    moved: dict[tuple[str, int], list[OutgoingRecord]] = field(default_factory=dict)  # by topic and partition
+    moved: Outputs = field(default_factory=dict)
     dead_letters: list[OutgoingRecord] = field(default_factory=list)
 
 
@@ -43,14 +57,37 @@ class Routed:
 class _Batch:
     """Records, and those of their events that belong in this partition."""
 
+    sources: list[Source]
     records: list[Record]
     events: Events
     positions: Indices  # of each event's record
+    backfill: Mask  # for each event
     rejects: list[Reject]  # by record; one that holds a list may have several
+    forwarded: dict[int, str] = field(
+        default_factory=dict
+    )  # by record, the user that its id has signed in as
 
-    def fold(self, chosen: Mask | slice, partition: Partition, broadcast: Broadcast) -> None:
-        positions, refused = self.positions[chosen], partition.fold(self.events[chosen], broadcast)
-        self.rejects += [replace(each, position=int(positions[each.position])) for each in refused]
+    def fold(
+        self,
+        chosen: Mask | slice,
+        partition: Partition,
+        broadcast: Broadcast,
+        messages: Sequence[Message] = (),
+    ) -> None:
+        positions = self.positions[chosen]
+
+        def forward(event: int, user: str) -> None:
+            self.forwarded[int(positions[event])] = user
+
+        refused = partition.fold(
+            self.events[chosen], broadcast, messages=messages, backfill=self.backfill[chosen], forward=forward
+        )
+        # A dead letter would keep what a forgotten user did.
+        self.rejects += [
+            replace(each, position=int(positions[each.position]))
+            for each in refused
+            if each.reason != FORGOTTEN
+        ]
 
 
 @dataclass(frozen=True)
@@ -60,26 +97,29 @@ class Router:
     decode: Callable[[Sequence[bytes | None]], Decoded]  # reads the shop's records
     topic: Callable[[str], str]  # gives a topic's full name
 
+    def is_local(self, users: Collection[str]) -> Mask:
+        local: Mask = partitions_of(users, self.partitions) == self.number
+        return local
+
     def fold(
         self,
-        records: Mapping[str, list[Record]],
+        sources: Sequence[Source],
         partition: Partition,
         broadcast: Broadcast,
         served_filter: ServedFilter,
         now: float,
     ) -> Routed:
-        """Fold records, given by topic."""
         routed, period = Routed(served_filter), partition.settings.period
-        shop = {topic: part for topic, part in records.items() if topic != SERVED}
-        sent = self._route([each for part in shop.values() for each in part], REKEYED, partition, routed, now)
-        served = self._route(records.get(SERVED, []), SERVED, partition, routed, now)
+        shop, windows, messages = self._sort(sources)
+        sent = self._route(shop, REKEYED, partition, routed, now)
+        served = self._route(windows, SERVED, partition, routed, now)
         users, times = served.events.user, served.events.time
 
         # Windows go first, so that a click finds its own. Those that are too far ahead have a second chance,
         # since the shop's events may bring the watermark to them.
         first = ~served_filter.ahead(times, partition.watermark, period)
         first &= ~served_filter.of_forgotten(users, times)
-        served.fold(first, partition, broadcast)
+        served.fold(first, partition, broadcast, messages)
         sent.fold(slice(None), partition, broadcast)
         forgets = sent.events.user[sent.events.type == FORGET]
         routed.served_filter = after = served_filter.after(forgets, partition.watermark, period, now)
@@ -88,17 +128,50 @@ class Router:
         served.fold(~(first | forgotten | ahead), partition, broadcast)
         partition.count({"served/ahead": int(ahead.sum()), "served/forgotten": int(forgotten.sum())})
 
-        routed.dead_letters += self._dead_letters(sent, {topic: len(part) for topic, part in shop.items()})
-        routed.dead_letters += self._dead_letters(served, {SERVED: len(served.records)})
+        self._forward(served, [(headers.WINDOW, b"")], routed)
+        self._forward(sent, [], routed)
+        routed.dead_letters += [*self._dead_letters(sent), *self._dead_letters(served)]
         return routed
 
+    def post(self, messages: Sequence[Message], outputs: Outputs) -> None:
+        """Add messages for other partitions to the outputs, in order."""
+        shares: dict[int, list[Message]] = {}
+        targets = partitions_of([message.to for message in messages], self.partitions)
+        for message, target in zip(messages, targets.tolist(), strict=True):
+            shares.setdefault(target, []).append(message)
+        for target, share in shares.items():
+            outputs.setdefault((REKEYED, target), []).extend(
+                (None, each, ()) for each in encode_messages(share)
+            )
+
+    def _sort(self, sources: Sequence[Source]) -> tuple[list[Source], list[Source], list[Message]]:
+        """Return the shop's records, the API's, and the messages. `rekeyed` holds all three."""
+        shop: list[Source] = []
+        windows: list[Source] = []
+        messages: list[Message] = []
+        for source in sources:
+            if source.topic != self.topic(REKEYED):
+                (windows if source.topic == self.topic(SERVED) else shop).append(source)
+                continue
+            shop.append(source._replace(records=[]))
+            windows.append(source._replace(records=[]))
+            for record in source.records:
+                if record.key is None and (found := decode_messages(record.value)):
+                    messages += found
+                else:
+                    was_served = record.headers and headers.WINDOW in dict(record.headers)
+                    (windows if was_served else shop)[-1].records.append(record)
+        return shop, windows, messages
+
     def _route(
-        self, records: list[Record], onward: str, partition: Partition, routed: Routed, now: float
+        self, sources: list[Source], onward: str, partition: Partition, routed: Routed, now: float
     ) -> _Batch:
         """Decode records, and send those of other partitions to the topic `onward`."""
+        records = [record for source in sources for record in source.records]
         values = [each.value for each in records]
         decoded = decode(values, _SERVED_CODES) if onward == SERVED else self.decode(values)
-        events, positions = decoded.events, decoded.positions
+        backfill, forwarded = self._read_headers(sources)
+        events, positions = _under_users(forwarded, decoded.events, decoded.positions)
 
         # A user is forgotten whatever the request's clock says.
         refused = (events.time > now + FUTURE_SECONDS) & (events.type != FORGET)
@@ -115,51 +188,81 @@ class Router:
         # A client's fast clock must not move ours.
         events = replace(events, time=np.minimum(events.time, now))
 
-        # The user in the value decides, since the key may be absent or hashed another way.
+        # The user in the value decides, since the key may be absent or hashed another way. A sign-in goes
+        # with the rest of its record, and if it has none, any partition can pass it on.
         targets = partitions_of(events.user.tolist(), self.partitions)
-        gone: set[int] = set()
-        if not (here := (targets == self.number) & ~refused).all():
-            away = ~here & ~refused
-            moves = dict(
-                zip(positions[away].tolist(), targets[away].tolist(), strict=True)
-            )  # a list goes whole
-            for position, target in moves.items():
-                routed.moved.setdefault((onward, target), []).append(_copy(records[position]))
-            partition.count({"adjusted/rekeyed": len(moves)})
-            gone, events, positions = set(positions[~here].tolist()), events[here], positions[here]
-        partition.count({f"adjusted/{why}": len(set(at) - gone) for why, at in decoded.adjusted.items()})
-        return _Batch(records, events, positions, rejects)
+        away = (targets != self.number) & ~refused & (events.type != IDENTIFY)
+        moves = dict(zip(positions[away].tolist(), targets[away].tolist(), strict=True))  # a list goes whole
+        for position, target in moves.items():
+            routed.moved.setdefault((onward, target), []).append(_copy(records[position]))
+        partition.count({"adjusted/rekeyed": len(moves)})
+        gone = {*moves, *positions[refused].tolist()}
+        if gone:
+            here = ~np.isin(positions, list(gone))
+            events, positions = events[here], positions[here]
+        counted = gone | forwarded.keys()  # by another partition, or as rejects
+        partition.count({f"adjusted/{why}": len(set(at) - counted) for why, at in decoded.adjusted.items()})
+        return _Batch(sources, records, events, positions, np.isin(positions, backfill), rejects)
 
-    def _dead_letters(self, batch: _Batch, sizes: Mapping[str, int]) -> Iterator[OutgoingRecord]:
-        """One for each record with a reject. `sizes` gives the topics of the batch's records, in order."""
-        topics, ends, position_of = list(sizes), np.cumsum(list(sizes.values())), attrgetter("position")
+    def _read_headers(self, sources: list[Source]) -> tuple[list[int], dict[int, str]]:
+        """The positions of the records that are backfill, and the user of each that has been forwarded."""
+        backfill, forwarded, start = [], {}, 0
+        for source in sources:
+            trusted = source.topic == self.topic(REKEYED)
+            for position, record in enumerate(source.records, start):
+                for name, value in record.headers:
+                    if name == headers.BACKFILL:
+                        backfill.append(position)
+                    elif name == headers.USER and trusted and value:
+                        forwarded[position] = value.decode(errors="replace")
+            start += len(source.records)
+        return backfill, forwarded
+
+    def _forward(self, batch: _Batch, marks: list[tuple[str, bytes]], routed: Routed) -> None:
+        targets = partitions_of(batch.forwarded.values(), self.partitions).tolist()
+        for (position, user), target in zip(batch.forwarded.items(), targets, strict=True):
+            key, value, own = _copy(batch.records[position])
+            record = key, value, [*own, *marks, (headers.USER, user.encode())]
+            routed.moved.setdefault((REKEYED, target), []).append(record)
+
+    def _dead_letters(self, batch: _Batch) -> Iterator[OutgoingRecord]:
+        """One for each record with a reject."""
+        ends, position_of = np.cumsum([len(each.records) for each in batch.sources]), attrgetter("position")
         for position, rejects in groupby(sorted(batch.rejects, key=position_of), position_of):
             first, *others = rejects
             start, end = batch.positions.searchsorted([position, position + 1])
-            if (refused := 1 + len(others)) < end - start:
-                first = replace(first, detail=f"{refused} of its {end - start} items: {first.detail}")
-            topic = self.topic(topics[ends.searchsorted(position, "right")])
-            yield self._dead_letter(topic, batch.records[position], first)
+            if (refused := 1 + len(others)) < (items := np.sum(batch.events.type[start:end] != IDENTIFY)):
+                first = replace(first, detail=f"{refused} of its {items} items: {first.detail}")
+            source = batch.sources[ends.searchsorted(position, "right")]
+            yield _dead_letter(source, batch.records[position], first)
 
-    def _dead_letter(self, topic: str, record: Record, reject: Reject) -> OutgoingRecord:
-        key, value, headers = _copy(record)
-        notes = {
-            "reason": reject.reason,
-            "detail": reject.detail[:1000],
-            "topic": topic,
-            "partition": self.number,
-            "offset": record.offset,
-        }
-        return (
-            key,
-            value,
-            [*headers, *((f"combk.{name}", str(note).encode()) for name, note in notes.items())],
-        )
+
+def _under_users(forwarded: Mapping[int, str], events: Events, positions: Indices) -> tuple[Events, Indices]:
+    """Give forwarded records' events their new users. Their sign-ins were applied where they came from."""
+    if not forwarded:
+        return events, positions
+    chosen = np.isin(positions, list(forwarded))
+    events.user[chosen] = [forwarded[position] for position in positions[chosen].tolist()]
+    kept = ~chosen | (events.type != IDENTIFY)
+    return events[kept], positions[kept]
+
+
+def _dead_letter(source: Source, record: Record, reject: Reject) -> OutgoingRecord:
+    key, value, own = _copy(record)
+    notes = {
+        "reason": reject.reason,
+        "detail": reject.detail[:1000],
+        "topic": source.topic,
+        "partition": source.partition,
+        "offset": record.offset,
+    }
+    return key, value, [*own, *((f"combk.{name}", str(note).encode()) for name, note in notes.items())]
 
 
 def _copy(record: Record) -> OutgoingRecord:
     """The record as it came, or as much as fits, with a header that says what was cut."""
-    key, value, headers = record.key, record.value, list(record.headers)
+    key, value = record.key, record.value
+    own = [each for each in record.headers if each[0] not in (headers.USER, headers.WINDOW)]
     cuts = []
     if key and len(key) > MAX_KEY_BYTES:
         cuts.append(f"key of {len(key)} bytes")
@@ -167,12 +270,9 @@ def _copy(record: Record) -> OutgoingRecord:
     if value and len(value) > MAX_VALUE_BYTES:
         cuts.append(f"value of {len(value)} bytes")
         value = value[:MAX_VALUE_BYTES]
-    if (
-        headers
-        and sum(len(name.encode()) + len(data or b"") + 8 for name, data in headers) > MAX_HEADER_BYTES
-    ):
-        cuts.append(f"{len(headers)} headers")
-        headers = []
+    if own and sum(len(name.encode()) + len(data or b"") + 8 for name, data in own) > MAX_HEADER_BYTES:
+        cuts.append(f"{len(own)} headers")
+        own = []
     if cuts:
-        headers.append(("combk.cut", ", ".join(cuts).encode()))
-    return key, value, headers
+        own.append(("combk.cut", ", ".join(cuts).encode()))
+    return key, value, own

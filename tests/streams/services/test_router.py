@@ -9,7 +9,7 @@ from combk.models.codec import pack, unpack
 from combk.streams.ingest.partition import Partition
 from combk.streams.kafka.partitioner import partitions_of
 from combk.streams.services.worker.partition_task import Position
-from combk.streams.services.worker.router import Router
+from combk.streams.services.worker.router import Router, Source
 from combk.streams.services.worker.served_filter import FORGET_SECONDS, ServedFilter
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.settings import DAY, HOUR, IngestSettings
@@ -36,16 +36,20 @@ class Worker:
         self.partition, self.filter = Partition(Store(path), IngestSettings()), ServedFilter()
 
     def fold(self, now=NOW, **topics):
-        records = {
-            topic: [
-                SimpleNamespace(key=None, value=json.dumps(value).encode(), headers=(), offset=offset)
-                for offset, value in enumerate(values)
-            ]
+        sources = [
+            Source(
+                f"shop-{topic}",
+                0,
+                [
+                    SimpleNamespace(key=None, value=json.dumps(value).encode(), headers=(), offset=offset)
+                    for offset, value in enumerate(values)
+                ],
+            )
             for topic, values in topics.items()
-        }
+        ]
         stored = StoredSettings({"event_name": {"impression": "click", "seen": "impression"}})
         router = Router(0, 2, stored.decode, "shop-".__add__)
-        routed = router.fold(records, self.partition, Broadcast(), self.filter, now)
+        routed = router.fold(sources, self.partition, Broadcast(), self.filter, now)
         self.partition.store.write(self.partition.flush().rows)
         self.filter = unpack(pack(Position({}, {}, None, routed.served_filter)), Position).served_filter
         return routed

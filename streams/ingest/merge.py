@@ -1,0 +1,118 @@
+"""Merges the histories that one shopper has had under several ids."""
+
+import msgspec
+import numpy as np
+
+from ...models.arrays import Indices, Keys, Mask, Records, offsets_of
+from ...models.data import join
+from ...models.data.clock import TrafficClock
+from ...models.data.counters import composite_keys, item_sums, showing_sums
+from ...models.data.decayed import DecayedSums
+from ...models.data.history import ENTRY, IMPRESSION, ON_SHELF, PAIRED, SHOWN, UNSURE, Histories, clicked
+from ...models.data.sales import settle
+from ...models.data.saturation import saturate
+from ..serving.broadcast import Broadcast
+from ..settings import IngestSettings
+from ..state.aggregates import EMPTY_SUMS, Aggregates, counts
+from ..state.sales_log import SalesLog
+from ..state.users import UserStates
+from .fold import EntryChanges, membership
+
+_PAIRING = np.uint8(SHOWN | PAIRED | ON_SHELF | UNSURE)
+
+
+def merge(
+    old: UserStates,
+    users: Indices,
+    added: Histories,
+    clock: TrafficClock,
+    broadcast: Broadcast,
+    settings: IngestSettings,
+) -> tuple[UserStates, Aggregates]:
+    """Merge each `added` history into the state of its one of `users`, as if all had come under one id.
+
+    The added entries have left their groups' counts, and stay in the items' counts, which are not by user.
+    Those change only where two histories have an item in common: a click finds its impression, an order its
+    click, or an event its repeat.
+    """
+    parts = Histories(
+        offsets_of(np.concatenate((added.lengths, old.histories.lengths))),
+        np.concatenate((added.entries, old.histories.entries), dtype=ENTRY),
+    )
+    owners = np.append(users, np.arange(len(old)))[parts.owners]
+    shared = _shared(owners, parts.entries["item"], parts.owners)
+    order = np.lexsort((parts.entries["time"], owners))
+    whole = Histories(offsets_of(np.bincount(owners, minlength=len(old))), parts.entries.take(order))
+    new, rejoined = _rejoin(whole, shared[order], _at_impression_limit(parts)[parts.owners][order], settings)
+    returned, refunds, units = settle(new, new.lengths)
+
+    kept, headers = new.where(join.retained(new)), old.headers.copy()
+    if encoder := broadcast.encoder:
+        headers["group"], headers["encoder"] = encoder.groups_of(kept), encoder.version
+    headers["weights"] = 0  # the last pooling was of another history, and so cannot be taken back
+    states, period = UserStates(headers, kept), settings.period
+
+    changes = EntryChanges.between(parts, shared, new, rejoined)
+    clicks, timed = clicked(changes.entries), clock.entries(changes.entries)
+    numbers = (changes.entries["time"][clicks] // period).astype(np.int64)
+    everyone = EntryChanges.between(
+        old.histories, np.ones(len(old.histories.entries), bool), kept, np.ones(len(kept.entries), bool)
+    )
+    labels, models = EMPTY_SUMS, broadcast.models
+    if models and (value_model := models.value_model) and value_model.has_labeller:
+        before = value_model.evidence(parts.where(shared), clock, period)
+        labels = DecayedSums.merge(
+            [value_model.evidence(new.where(rejoined), clock, period), before.scaled(-1)]
+        )
+    return states, msgspec.structs.replace(
+        membership(old, states, everyone, clock, period),
+        item_counts=item_sums(timed, clock.now, period, changes.signs),
+        showing_counts=showing_sums(timed, clock.now, period, changes.signs),
+        clicks_by_period=counts(
+            composite_keys(changes.entries["item"][clicks], numbers), changes.signs[clicks], clock.now
+        ),
+        sales=SalesLog.of(returned, new.entries["time"][refunds], -units),
+        value_version=models.value_version if models else 0,
+        label_sums=labels,
+    )
+
+
+def _shared(owners: Indices, items: Keys, parts: Indices) -> Mask:
+    """Mark the entries whose item is in more than one part of their owner's. `parts` is ascending."""
+    order = np.lexsort((items, owners))
+    owners, items, parts = owners[order], items[order], parts[order]
+    starts = np.ones(len(order), bool)
+    starts[1:] = (owners[1:] != owners[:-1]) | (items[1:] != items[:-1])
+    runs = np.cumsum(starts) - 1
+    shared = np.empty(len(order), bool)
+    shared[order] = np.bincount(runs, parts != parts[starts][runs])[runs] > 0
+    return shared
+
+
+def _at_impression_limit(histories: Histories) -> Mask:
+    shown = np.bincount(histories.owners, histories.entries["kind"] == IMPRESSION, len(histories))
+    return shown >= join.MAX_IMPRESSIONS
+
+
+def _rejoin(
+    whole: Histories, chosen: Mask, trimmed: Mask, settings: IngestSettings
+) -> tuple[Histories, Mask]:
+    """Join the chosen entries afresh. Return the histories less any repeats, and where those entries are.
+
+    A click whose history has been `trimmed` stays paired if its impression has gone.
+    """
+    arrivals: Records = whole.entries.compress(chosen)
+    flags = arrivals["flags"].copy()
+    was_paired = clicked(arrivals) & (flags & PAIRED > 0) & trimmed[chosen]
+    arrivals["flags"] = 0
+    nothing = Histories.empty(len(whole))
+    joined, places = join.extend(nothing, whole.owners[chosen], arrivals, settings.attribution_window)
+    saturate(joined, nothing.lengths, settings.period)
+    stays, entries = places >= 0, joined.entries
+    orphans = was_paired[stays] & clicked(entries) & (entries["flags"] & PAIRED == 0)
+    entries["flags"][orphans] = entries["flags"][orphans] & ~_PAIRING | flags[stays][orphans] & _PAIRING
+    keep = ~chosen
+    keep[chosen] = stays
+    new = whole.where(keep)
+    new.entries.put(np.flatnonzero(chosen[keep]), entries)
+    return new, chosen[keep]
