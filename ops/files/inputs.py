@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from ...streams.records.rules import ShelfRules
 from ..text import printable
+from .catalogue.layouts import FIELDS
 from .catalogue.reader import CatalogueFile, read_catalogue
 from .log.reader import Log
 from .reading import ReadOptions, SideFiles
 from .side_files import read_rules, read_user_features
+from .side_options import flags_of
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,13 @@ class Inputs:
 
 def read_inputs(files: SideFiles, reading: ReadOptions, log: Log, *, shop: Collection[str] = ()) -> Inputs:
     """Read the side files, and compare their ids with the log's and with the `shop`'s stored items."""
+    _refuse_unused(files, reading, log)
     catalogue, rules, users, account = None, None, None, {}
     if files.catalogue:
         catalogue = read_catalogue(files, reading, known=log.items, log=log.columns)
         account["catalogue"] = catalogue.account.lines()
     if files.user_features:
-        users = read_user_features(files.user_features, reading)
+        users = read_user_features(files.user_features, reading, files)
         account["user_features"] = [
             f"{len(users):,} users, {len(log.users & users.keys()):,} of them in the log"
         ]
@@ -45,3 +48,15 @@ def read_inputs(files: SideFiles, reading: ReadOptions, log: Log, *, shop: Colle
             text += f"; {len(unknown):,} in neither log nor catalogue, such as {unknown[0]!r}"
         account["rules"] = [text]
     return Inputs(catalogue, rules, users, account)
+
+
+def _refuse_unused(files: SideFiles, reading: ReadOptions, log: Log) -> None:
+    for file, *options in (flags_of("catalogue"), flags_of("user_features")):
+        for option in options:
+            if getattr(files, option) and not getattr(files, file):
+                raise ValueError(f"--{option} has no effect without --{file} FILE".replace("_", "-"))
+    for name, theirs in reading.column.items() if log.columns.found and not files.catalogue else ():
+        if theirs and name in FIELDS and name not in log.columns.found:
+            raise ValueError(
+                f"--column {name}={theirs}: the log has no such column or field, and no --catalogue is given"
+            )

@@ -13,6 +13,9 @@ class SideOptions(msgspec.Struct, frozen=True, kw_only=True):
         dict[str, str], Meta(description="The catalogue's name for a field, as in item=SKU. Repeatable.")
     ] = {}
     catalogue_sheet: Annotated[Text, Meta(description="The sheet to read, if it is a workbook.")] = None
+    catalogue_exact_ids: Annotated[
+        bool, Meta(description="Take every id as it is, even one that looks damaged or like a total.")
+    ] = False
     catalogue_time_zone: Annotated[
         Text, Meta(description="Of its dates that name none, such as Europe/Berlin. By default UTC.")
     ] = None

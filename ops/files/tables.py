@@ -1,9 +1,9 @@
-"""Reads CSV, JSON Lines, Parquet or workbooks as tables of strings, so that one validation serves them all."""
+"""Reads CSV, JSON Lines, Parquet or workbooks as tables of strings, so that one validation serves all."""
 
 import functools
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -113,7 +113,8 @@ def _json_lines(blocks: Iterator[str], reject: OnReject) -> Iterator[pa.Table]:
 
 def _read_json(blocks: Iterator[str], columns: Matcher, reject: OnReject) -> Iterator[pa.Table]:
     for place, lines in enumerate(_json_lines(blocks, reject)):
-        yield table_of(decode_records(lines, reject), columns, first=not place)
+        records = decode_records(lines, reject)
+        yield table_of(list(records.values()), list(records), columns, first=not place)
 
 
 def decode_records(lines: pa.Table, reject: OnReject) -> dict[int, dict[str, Any]]:
@@ -129,18 +130,20 @@ def decode_records(lines: pa.Table, reject: OnReject) -> dict[int, dict[str, Any
     return records
 
 
-def table_of(records: dict[int, dict[str, Any]], columns: Matcher, *, first: bool) -> pa.Table:
-    """Lay out records, keyed by line, as a table. The `first` of a file must have the required columns."""
-    keys = list(dict.fromkeys(chain.from_iterable(records.values())))
+def table_of(
+    records: Sequence[dict[str, Any]], lines: Sequence[int], columns: Matcher, *, first: bool
+) -> pa.Table:
+    """Lay out records as a table. The `first` of a file must have the required columns."""
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
     if len(keys) > MAX_COLUMNS:
         raise ValueError(f"its records have {len(keys):,} keys, and the limit is {MAX_COLUMNS:,}")
     if records and first and columns.missing(keys):
         raise ValueError(columns.complaint(keys))
     cells = {
-        name: _texts(name, [record.get(keys[at]) for record in records.values()])
+        name: _texts(name, [record.get(keys[at]) for record in records])
         for name, at in columns.match(keys).items()
     }
-    return pa.table(cells | {"line": pa.array(records, pa.int64())})
+    return pa.table(cells | {"line": pa.array(lines, pa.int64())})
 
 
 def _read_parquet(raw: pa.NativeFile, columns: Matcher) -> Iterator[tuple[pa.Table, float]]:

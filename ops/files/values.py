@@ -11,6 +11,7 @@ from ...streams.records.times import MAX_TIME, MILLISECONDS
 from .reading import ReadOptions
 
 MEMORY = "900MB"  # beyond it, DuckDB spills to disk
+ABSENT = ("na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "<na>", "nat")  # in lower case
 NUMBER_HELP = "is not a number; if it is ambiguous, give --decimal point or --decimal comma"
 TIME_HELP = (
     "is not a time from 1970 on; if it is spelled in another way, give --time-format, "
@@ -120,8 +121,7 @@ def _number_macros(decimal: str | None) -> str:
             THEN coalesce({plain}, {as_comma}, {as_point}) END""",
     }[decimal]
     return rf"""
-        CREATE MACRO absent(x) AS x IS NULL
-            OR lower(x) IN ('na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n', '-', '<na>', 'nat');
+        CREATE MACRO absent(x) AS x IS NULL OR lower(x) IN ({", ".join(map(literal, ABSENT))});
         CREATE MACRO no_id(x) AS x IS NULL OR lower(x) IN ({", ".join(map(literal, NO_VALUE))});
         CREATE MACRO clean_id(x) AS CASE WHEN suffix(x, '0') AND contains(x, '.')
             THEN regexp_replace(x, '^(\d+)\.00?$', '\1') ELSE x END;
