@@ -17,10 +17,11 @@ from ..options import options
 def command(
     logs: tuple[str, ...], as_json: bool, settings: Settings, files: SideFiles, reading: ReadOptions
 ) -> None:
-    """Say what a log holds and what would be rejected.
+    """Say what a log and its side files hold, and what would be ignored or rejected.
 
     Nothing is trained or stored. It fails where `combk run` would refuse the files.
     """
+    from ...files.inputs import read_inputs
     from ...files.log.reader import read_log_unchecked
     from ...files.log.summary import summarise
     from ..progress import progress_bars
@@ -29,6 +30,12 @@ def command(
         progress_bars() as progress,
         read_log_unchecked(logs, reading, settings.ingest.period, progress) as log,
     ):
-        summary = summarise(log, files, reading, settings.ingest.period, progress)
-    click.echo(msgspec.json.encode(summary) if as_json else "\n".join(summary.lines()))
+        summary = summarise(log, SideFiles(), reading, settings.ingest.period, progress)
+        inputs = read_inputs(files, reading, log)
+    if as_json:
+        headlines = {name: lines[0] for name, lines in inputs.account.items()}
+        account = {"merchant": headlines, "account": inputs.account}
+        click.echo(msgspec.json.encode(msgspec.to_builtins(summary) | account))
+    else:
+        click.echo("\n".join((*summary.lines(), *inputs.lines())))
     log.check()

@@ -15,7 +15,8 @@ from .values import SPREADSHEET_ERROR
 
 _WHOLE = re.compile(r"'(\d+)|(\d+)\.00?")  # as a spreadsheet keeps digits, and as a data frame writes them
 _TOTAL = re.compile(
-    r"(sub-?|\w+ )?(totals?|totaal|totale)( \(?\d.*| items| stock)?:?|(sum|summe|gesamt|gesamtsumme|average):?",
+    r"(sub-?|\w+ )?(totals?|totaal|totale)( \(?\d.*| items| stock)?:?"
+    r"|(sum|(gesamt)?summe|gesamt|average):?",
     re.IGNORECASE,
 )
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")

@@ -85,9 +85,10 @@ def test_columns_added_to_an_export_are_read_and_hold_for_every_variant(read):
 
 
 WOOCOMMERCE = """\ufeffID,Type,SKU,Name,Published,"Visibility in catalog","Date sale price starts",\
-"Date sale price ends","In stock?",Stock,"Backorders allowed?","Sale price","Regular price",Categories,Images,\
-Parent,"Attribute 1 name","Attribute 1 value(s)"
-10,variable,tee,Tee,1,visible,,,1,,0,,,"Clothes > Shirts, Hats\\, caps","https://a.example/1.jpg, https://a.example/2.jpg",,Size,"S, M"
+"Date sale price ends","In stock?",Stock,"Backorders allowed?","Sale price","Regular price",\
+Categories,Images,Parent,"Attribute 1 name","Attribute 1 value(s)"
+10,variable,tee,Tee,1,visible,,,1,,0,,,"Clothes > Shirts, Hats\\, caps",\
+"https://a.example/1.jpg, https://a.example/2.jpg",,Size,"S, M"
 11,variation,tee-s,Tee - S,1,visible,,,0,0,0,,"15,00",,,tee,Size,S
 12,variation,tee-m,Tee - M,1,visible,,,1,4,0,,"19,00",,,tee,Size,M
 20,variable,,Belt,1,visible,,,1,6,0,,,Clothes,,,,
@@ -132,12 +133,15 @@ def test_woocommerce_lists_products_or_variations_as_the_known_ids_do(read):
 
 
 SALE = "2026-03-01T00:00+0100/2026-03-07T23:59+0100"
-ATTRIBUTES = ("id", "title", "link", "price", "sale_price", "sale_price_effective_date", "availability", "item_group_id", "product_type")  # fmt: skip
-OFFERS = [
-    ("t-s", '"Big" tee', "https://a.example/t", "15.00 USD", "", "", "out_of_stock", "tee", "Clothes > Shirts"),
-    ("t-m", 'Tee 12"', "https://a.example/t", "19.00 USD", "17.00 USD", SALE, "in stock", "tee", "Clothes > Shirts"),
-    ("mug", "Mug & lid", "https://a.example/m", "1,009.00 USD", "", "", "preorder", "", "Kitchen"),
-]  # fmt: skip
+ATTRIBUTES, *OFFERS = (
+    line.split("|")
+    for line in (
+        "id|title|link|price|sale_price|sale_price_effective_date|availability|item_group_id|product_type",
+        't-s|"Big" tee|https://a.example/t|15.00 USD|||out_of_stock|tee|Clothes > Shirts',
+        f't-m|Tee 12"|https://a.example/t|19.00 USD|17.00 USD|{SALE}|in stock|tee|Clothes > Shirts',
+        "mug|Mug & lid|https://a.example/m|1,009.00 USD|||preorder||Kitchen",
+    )
+)
 
 
 def elements(offer):

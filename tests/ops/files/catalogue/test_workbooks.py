@@ -37,13 +37,15 @@ def sheet(rows, merged=(), more=""):
         for n, row in enumerate(rows, 1)
     )
     merges = "".join(f'<mergeCell ref="{span}"/>' for span in merged)
-    return f"<worksheet {MAIN}><sheetData>{''.join(lines)}{more}</sheetData><mergeCells>{merges}</mergeCells></worksheet>"
+    data = f"<sheetData>{''.join(lines)}{more}</sheetData>"
+    return f"<worksheet {MAIN}>{data}<mergeCells>{merges}</mergeCells></worksheet>"
 
 
 def workbook(**sheets):
-    """A sheet whose name starts with Old is hidden."""
+    """The sheet called Old is hidden."""
     listed = "".join(
-        f'<sheet name="{name}" sheetId="{n}" state="{"hidden" if name.startswith("Old") else "visible"}" r:id="{name}"/>'
+        f'<sheet name="{name}" sheetId="{n}" state="{"hidden" if name == "Old" else "visible"}" '
+        f'r:id="{name}"/>'
         for n, name in enumerate(sheets, 1)
     )
     related = "".join(
@@ -51,7 +53,8 @@ def workbook(**sheets):
         for name in sheets
     )
     parts = {
-        "_rels/.rels": f'<Relationships><Relationship Id="a" Type="{RELATIONS}/officeDocument" Target="xl/workbook.xml"/></Relationships>',  # noqa: E501
+        "_rels/.rels": f'<Relationships><Relationship Id="a" Type="{RELATIONS}/officeDocument" '
+        'Target="xl/workbook.xml"/></Relationships>',
         "xl/workbook.xml": f'<workbook {MAIN} xmlns:r="{RELATIONS}"><sheets>{listed}</sheets></workbook>',
         "xl/_rels/workbook.xml.rels": f"<Relationships>{related}</Relationships>",
         "xl/styles.xml": '<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>',
