@@ -13,6 +13,7 @@ from .linear import argsort_descending
 from .problem import check_shape, make_problem
 from .result import Result, relative_gap
 from .rules import Rules
+from .search.params import PARAMS
 from .search.rnhs import rnhs, rnhs_paper, top_k
 
 METHODS = ("rnhs", "rnhs-paper", "topk", "exact")
@@ -79,14 +80,17 @@ def solve(
 
     delivery, bound = solution.delivery, max(solution.upper_bound, solution.delivery.value)
     order = np.lexsort((-problem.totals[delivery.items], -delivery.contributions))
+    gap = relative_gap(delivery.value, bound)
+    # Where scores differ by more than float64's digits, the search can believe a proof that does not hold.
+    unproven = solution.stopped == "gap" and gap > PARAMS.gap_tolerance
     return Result(
         items=delivery.items[order],
         value=delivery.value,
         upper_bound=bound,
-        gap=relative_gap(delivery.value, bound),
+        gap=gap,
         windows=np.argsort(order)[delivery.windows],
         seconds=time.perf_counter() - began,
-        stopped=solution.stopped,
+        stopped="effort" if unproven else solution.stopped,
     )
 
 

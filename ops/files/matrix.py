@@ -1,11 +1,11 @@
 """Reads a matrix of preferences from .npy, CSV or Parquet."""
 
 import io
+import logging
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,102 +16,153 @@ from numpy.typing import NDArray
 
 from .columns import plain
 from .delimited import UNPARSABLE, read_rows, separator_of
+from .matrix_header import FIELDS, TOTALS, Header, holds, id_column
 from .reading import ReadOptions
 from .sources import Source, find_sources
 
+log = logging.getLogger(__name__)
+
 MAX_CELLS = 10**9  # of a matrix built from a row for each score
-_LABELS = {"", "group", "user", "group_id", "user_id", "index", "unnamed:_0", "index_level_0"}
-_ITEMS = {"item", "item_id"}
-_SCORES = {"score", "preference"}
+_GAPS = {"", "-", "na", "n/a", "#n/a", "<na>", "null", "none"}
 
 Column = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Matrix:
-    preferences: NDArray[Any]  # (groups, items)
+    preferences: NDArray[Any]  # (groups, items), NaN where the file has no score
     items: list[str] | None = None  # the columns' ids, if the file names them
     sizes: NDArray[Any] | None = None
+    groups: Sequence[str] | None = None  # the rows' labels
 
 
-def read_matrix(path: str | Path, reading: ReadOptions, first_row: str | None = None) -> Matrix:
+@dataclass(frozen=True)
+class _Naming:
+    """What `--column` says of a table."""
+
+    given: Mapping[str, str]
+    optional: Sequence[str] = ()  # fields whose names may be meant for another file
+
+    def header(self, names: Sequence[str], index: Sequence[int] = ()) -> Header:
+        given = {f: name for f, name in self.given.items() if f not in self.optional or holds(names, name)}
+        return Header.of(names, given, index)
+
+    def refuse_names(self) -> None:
+        for field, name in self.given.items():
+            if name and field not in self.optional:
+                raise ValueError(f"--column {field}={name} names none of its columns: it has no header")
+
+    def refuse_ids(self, scores: Column, names: Sequence[str] | None) -> None:
+        """Never take a column of labels for an item."""
+        if self.given.get("item") != "" and (column := id_column(scores)) is not None:
+            where = f"the column {names[column]!r}" if names else f"column {column + 1}"
+            remedy = f"give --column user={names[column]}" if names else "add a header that calls it `user`"
+            raise ValueError(
+                f"{where} looks like ids, not scores. If it labels the rows, {remedy}. "
+                "If it holds items' ids, name the columns with --column item=NAME --column score=NAME. "
+                "If it holds scores, give --column item= with no name"
+            )
+
+
+def read_matrix(
+    path: str | Path, reading: ReadOptions, first_row: str | None = None, optional: Sequence[str] = ()
+) -> Matrix:
     """Read a row for each group and a column for each item, or a row for each (group, item, score).
 
     `first_row` says whether a text file starts with "names" or "scores", where that cannot be told.
+    `optional` lists the fields of `--column` whose names the file need not have.
     """
+    naming = _Naming({field: reading.column[field] for field in FIELDS if field in reading.column}, optional)
     with find_sources([path]) as sources:
         if len(sources) != 1:
             raise ValueError(f"{path} names {len(sources)} files: give the one that holds the matrix")
         source = sources[0]
         try:
             if source.starts_with(b"\x93NUMPY"):
+                naming.refuse_names()
                 return Matrix(np.load(source.path, allow_pickle=False))
-            if source.starts_with(b"PK\x03\x04"):
+            if source.is_workbook:
                 raise ValueError("it is an .npz archive or a workbook: save one matrix as .npy or CSV")
             if source.starts_with(b"PAR1"):
-                return _read_parquet(source)
-            return _read_text(source, reading, first_row)
+                return _read_parquet(source, naming)
+            return _read_text(source, reading, first_row, naming)
         except UnicodeDecodeError:
             raise ValueError(f"{source.name} is not UTF-8: name its encoding with --encoding") from None
         except (ValueError, OSError, EOFError, pa.ArrowException) as error:
             raise ValueError(f"cannot read {source.name}: {error}") from None
 
 
-def read_sizes(path: str | Path, reading: ReadOptions) -> NDArray[Any]:
-    """Read one number for each group."""
-    matrix = read_matrix(path, reading)
-    return np.atleast_1d(matrix.preferences.squeeze()) if matrix.sizes is None else matrix.sizes
+def read_sizes(path: str | Path, reading: ReadOptions, groups: Sequence[str] | None) -> NDArray[Any]:
+    """Read one number for each group: by label if the file has those of `groups`, and otherwise in order."""
+    table = read_matrix(path, reading, optional=FIELDS)
+    sizes = np.atleast_1d(table.preferences.squeeze()) if table.sizes is None else table.sizes
+    rows = {label: row for row, label in enumerate(table.groups or ())}
+    if not groups or groups == table.groups or rows.keys().isdisjoint(groups):
+        return sizes
+    if len(rows) < len(table.groups or ()):
+        raise ValueError(f"{path} gives two sizes for one group: keep one")
+    for group in groups:
+        if group not in rows:
+            raise ValueError(f"{path} has no size for the group {group!r}")
+    return sizes[[rows[group] for group in groups]]
 
 
-def _read_parquet(source: Source) -> Matrix:
+def _read_parquet(source: Source, naming: _Naming) -> Matrix:
     with source.open() as raw:
         table = pyarrow.parquet.ParquetFile(raw).read()
     names, index = table.column_names, (table.schema.pandas_metadata or {}).get("index_columns", [])
-    keys = _keys(names)
-    numeric = [at for at, name in enumerate(names) if at not in keys and name not in index]
-    numbers = np.empty((len(table), len(numeric)), order="F")
-    for place, at in enumerate(numeric):
+    header = naming.header(names, [at for at, name in enumerate(names) if name in index])
+    numbers = np.empty((len(table), len(header.numbers)), order="F")
+    for place, at in enumerate(header.numbers):
         try:
             numbers[:, place] = table[at].cast(pa.float64(), safe=False)
         except pa.ArrowException:
-            raise ValueError(f"the column {names[at]!r} holds {table[at].type}, not numbers") from None
+            raise ValueError(
+                f"the column {names[at]!r} holds {table[at].type}, not numbers. "
+                f"If it labels the rows, give --column user={names[at]}"
+            ) from None
     return _assemble(
-        [names[at] for at in numeric], numbers, [table[at].cast(pa.string()).to_pylist() for at in keys]
+        header, numbers, [table[at].cast(pa.string()).to_pylist() for at in header.labels], naming
     )
 
 
-def _read_text(source: Source, reading: ReadOptions, first_row: str | None) -> Matrix:
-    raw = pa.input_stream(source.open(), compression=source.compression)
-    with io.TextIOWrapper(raw, reading.encoding or "utf-8-sig", newline="") as text:
+def _read_text(source: Source, reading: ReadOptions, first_row: str | None, naming: _Naming) -> Matrix:
+    with io.TextIOWrapper(source.unpacked(), source.encoding(reading.encoding)) as text:
         top = next(filter(str.strip, text), "").lstrip("\ufeff").removeprefix("# ")
         if "\0" in top:
             raise ValueError("it is not UTF-8 text: name its encoding, as in --encoding utf-16")
         separator = reading.separator or separator_of(top, " ")
         rows = _rows(chain([top], text), separator)
-        _, first = next(rows, (0, []))
-        if not first:
+        if not (start := list(islice(rows, 2))):
             raise ValueError("it is empty")
-        named = first_row == "names" if first_row else _holds_names(first)
-        keys = _keys(first) if named else []
-        numeric = [at for at in range(len(first)) if at not in keys]
-        numbers, labels = [], []
-        for line, row in rows if named else chain([(1, first)], rows):
+        first, second = start[0][1], start[-1][1]
+        if named := first_row == "names" if first_row else _holds_names(first):
+            # Words under a name label the rows, unless the first row may itself be a label and its scores.
+            in_words = not _is_score(second[0]) and len(start) > 1 and not all(map(_is_score, first[1:]))
+            header = naming.header(first, [0] if in_words else [])
+        else:
+            header = Header(first, list(range(len(first))))
+        numbers, labels, numeric, labelling = [], [], header.numbers, header.labels
+        for line, row in chain(start[named:], rows):
             if len(row) != len(first):
                 raise ValueError(f"line {line} has {len(row)} cells, but the first has {len(first)}")
-            labels.append([row[at].strip() for at in keys])
+            labels.append([row[at].strip() for at in labelling])
             numbers.append(_numbers(row, numeric, line, reading.decimal))
 
     matrix = np.array(numbers).reshape(len(numbers), len(numeric))
     if not (named or first_row) and len(matrix) > 1 and _may_be_ids(first):
         # A data frame without column names is saved under 0, 1, 2...
-        if not np.array_equal(matrix[0], np.arange(len(first))) or not np.any(matrix[1:] % 1):
+        if not np.array_equal(matrix[0], np.arange(len(first))) or not np.any(matrix[1:] % 1 > 0):
             raise ValueError(
                 "its first row could be item ids or scores: give --first-row names or --first-row scores"
             )
-        named, matrix = True, matrix[1:]
-    if not named:
-        return Matrix(matrix)
-    return _assemble([first[at].strip() for at in numeric], matrix, list(zip(*labels, strict=True)))
+        named, matrix, header = True, matrix[1:], naming.header(first)
+        matrix = matrix[:, header.numbers]
+    if named:
+        return _assemble(header, matrix, list(zip(*labels, strict=True)), naming)
+    naming.refuse_names()
+    naming.refuse_ids(matrix, None)
+    return Matrix(matrix)
 
 
 def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -123,15 +174,18 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]
             yield line, row
 
 
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"\s*[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)\s*", cell, re.IGNORECASE))
+def _is_score(cell: str) -> bool:
+    """Whether a cell holds a number or a gap."""
+    number = r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)"
+    return cell.strip().lower() in _GAPS or bool(re.fullmatch(number, cell.strip(), re.IGNORECASE))
 
 
 def _holds_names(cells: list[str]) -> bool:
-    """Guess whether a row is a header. A label or an empty cell among decimals does not make it one."""
-    numbers = list(filter(_is_number, cells))
-    fractions = sum(not cell.strip().isdigit() for cell in numbers)
-    return len(numbers) < len(cells) and fractions < len(cells) / 2
+    """Guess whether a row is a header. A label or a gap among decimals does not make it one."""
+    scores = [cell.strip() for cell in cells if _is_score(cell)]
+    if len(scores) == len(cells):  # a data frame's header leaves just its corner empty
+        return len(cells) > 1 and not scores[0] and all(map(str.isdigit, scores[1:]))
+    return sum(bool(cell) and not cell.isdigit() for cell in scores) < len(cells) / 2
 
 
 def _may_be_ids(cells: list[str]) -> bool:
@@ -139,7 +193,7 @@ def _may_be_ids(cells: list[str]) -> bool:
 
 
 def _numbers(row: list[str], places: list[int], line: int, decimal: str | None) -> Column:
-    cells = [row[at] for at in places]
+    cells = ["nan" if row[at].strip().lower() in _GAPS else row[at] for at in places]
     if decimal != "comma":
         try:
             return np.array(cells, np.float64)
@@ -152,46 +206,35 @@ def _numbers(row: list[str], places: list[int], line: int, decimal: str | None) 
             raise ValueError(f"{where} is ambiguous: give --decimal point or --decimal comma")
         if decimal:
             cell = cell.replace("," if decimal == "point" else ".", "")
-        if not _is_number(cell):
+        if not _is_score(cell):
             raise ValueError(
-                f"{where} is not a number. Write 0 for no preference, "
-                "and head a column of row labels `group` or `user`"
+                f"{where} is not a number. Leave the cell empty for no score, "
+                "and name a column of row labels with --column user=NAME"
             )
         numbers[place] = cell.replace(",", ".")
     return numbers
 
 
-def _keys(names: Sequence[str]) -> list[int]:
-    """Return the columns that hold no scores. In long format, the last two are the group and the item."""
-    held = [plain(name) for name in names]
-    labels = [at for at, name in enumerate(held) if name in _LABELS]
-    items = [at for at, name in enumerate(held) if name in _ITEMS]
-    if not items:
-        return labels
-    groups = [at for at in labels if held[at].startswith(("group", "user"))]
-    if len(groups) != 1 or len(items) != 1 or sum(name in _SCORES for name in held) != 1:
-        raise ValueError("a table with an `item` column needs one `group` or `user` column, and one `score`")
-    return (
-        [at for at in range(len(held)) if at not in groups + items and held[at] not in {*_SCORES, "size"}]
-        + groups
-        + items
-    )
+def _assemble(header: Header, numbers: Column, labels: Sequence[Sequence[str]], naming: _Naming) -> Matrix:
+    if not len(numbers):
+        raise ValueError("it has no rows of scores")
+    scores, sizes = numbers[:, : len(header.scores)], None if header.size is None else numbers[:, -1]
+    if header.item is not None:
+        return _pivot(scores[:, 0], sizes, labels)
+    items, groups = [header.names[at].strip() for at in header.scores], list(labels[0]) if labels else None
+    if items and plain(items[-1]) in TOTALS:
+        log.warning("left out the last column, %r, as a total", items.pop())
+    if groups and len(groups) > 1 and plain(groups[-1] or "") in TOTALS:
+        log.warning("left out the last row, %r, as a total", groups.pop())
+    rows = slice(len(scores if groups is None else groups))
+    naming.refuse_ids(scores[rows, : len(items)], items)
+    return Matrix(scores[rows, : len(items)], items, None if sizes is None else sizes[rows], groups)
 
 
-def _assemble(names: list[str], numbers: Column, keys: Sequence[Sequence[str]]) -> Matrix:
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise ValueError(f"two columns are named {name!r}: rename or remove one")
-    sizes = None
-    if "size" in (held := [plain(name) for name in names]):
-        at = held.index("size")
-        names, sizes, numbers = names[:at] + names[at + 1 :], numbers[:, at], np.delete(numbers, at, axis=1)
-    if len(keys) < 2 or len(names) != 1 or plain(names[0]) not in _SCORES:
-        return Matrix(numbers, names, sizes)
-
-    if not all(map(all, keys[-2:])):
+def _pivot(scores: Column, sizes: Column | None, labels: Sequence[Sequence[str]]) -> Matrix:
+    if not all(map(all, labels)):
         raise ValueError("a row has no group or no item")
-    (groups, rows), (items, columns) = map(_factorise, keys[-2:])
+    (groups, rows), (items, columns) = map(_factorise, labels)
     if len(groups) * len(items) > MAX_CELLS:
         raise ValueError(
             f"{len(groups):,} groups by {len(items):,} items is above the limit of {MAX_CELLS:,} scores"
@@ -199,15 +242,15 @@ def _assemble(names: list[str], numbers: Column, keys: Sequence[Sequence[str]]) 
     cells, counts = np.unique(rows * len(items) + columns, return_counts=True)
     for row, column in (divmod(cell, len(items)) for cell in cells[counts > 1]):
         raise ValueError(f"{groups[row]!r} has two scores for {items[column]!r}: keep one")
-    preferences = np.zeros((len(groups), len(items)))
-    preferences[rows, columns] = numbers[:, 0]
+    preferences = np.full((len(groups), len(items)), np.nan)
+    preferences[rows, columns] = scores
     if sizes is None:
-        return Matrix(preferences, items)
+        return Matrix(preferences, items, None, groups)
     each = np.zeros(len(groups))
     each[rows] = sizes
     for row in rows[each[rows] != sizes]:
         raise ValueError(f"the rows of {groups[row]!r} do not agree on its size")
-    return Matrix(preferences, items, each)
+    return Matrix(preferences, items, each, groups)
 
 
 def _factorise(labels: Sequence[str]) -> tuple[list[str], Column]:

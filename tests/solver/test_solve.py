@@ -147,6 +147,16 @@ def test_equal_scores_give_k_distinct_items(method, level):
     assert (result.value, result.gap) == (14 * level, 0)
 
 
+@pytest.mark.parametrize("method", ["rnhs", "exact"])
+def test_scores_too_far_apart_for_float64_claim_no_proof(method):
+    masked = -3.4e38
+    result = solve(
+        [[0.9, 0.1, masked, 0.2], [0.1, 0.9, masked, 0.3], [masked, 0.1, 0.7, 0.1]], 2, 1, method=method
+    )
+    assert result.upper_bound >= 1.9
+    assert result.stopped != "gap" or result.value == pytest.approx(1.9)
+
+
 def test_a_full_window_makes_top_k_optimal(long_tailed):
     preferences, sizes = long_tailed
     result = solve(preferences, 30, 30, sizes=sizes)

@@ -12,10 +12,12 @@ from msgspec import Meta
 
 from ....streams.settings import Duration, ShelfSettings
 from ...files.reading import ReadOptions, SideFiles
+from ...files.side_options import flags_of
 from ..options import options
 
 if TYPE_CHECKING:
-    from ....solver import Rules
+    from ....solver import Result, Rules
+    from ...files.masks import Unmasked
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,10 @@ class Solving(msgspec.Struct, frozen=True):
     previous: Annotated[
         str | None, Meta(description="An earlier --json result, to start and to count changes from.")
     ] = None
+    min_gain: Annotated[
+        float,
+        Meta(ge=0, le=1, description="Replace a --previous item only to gain this share of an average item."),
+    ] = 0.0
     first_row: Annotated[
         Literal["names", "scores"] | None,
         Meta(description="Settles what a first row of whole numbers holds."),
@@ -51,7 +57,7 @@ class _Previous(msgspec.Struct):
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result, with each row's window.")
 @options(ShelfSettings, "settings", only=("k", "w"))
 @options(Solving, "solving")
-@options(SideFiles, "files", only=("catalogue", "rules"))
+@options(SideFiles, "files", only=(*flags_of("catalogue"), "rules"))
 @options(ReadOptions, "reading", only=("column", "time_format", "decimal", "separator", "encoding"))
 def command(
     matrix: str,
@@ -65,36 +71,49 @@ def command(
 
     MATRIX is a .npy, CSV or Parquet file with a row for each group or user and a column for each item,
     or a table with the columns user, item and score. Unnamed items go by their column number, from 0.
+    A missing or masked score means that the item is not eligible for that user.
     """
     from ....solver import solve
+    from ...files.masks import unmask
     from ...files.matrix import read_matrix, read_sizes
     from ...text import printable
 
     positions = None if solving.positions is None else _parse_positions(solving.positions, settings.w)
-    table = read_matrix(matrix, reading, solving.first_row)
+    if solving.min_gain and not solving.previous:
+        raise ValueError("--min-gain keeps the items of an earlier result: give that with --previous")
+    catalogue_reading = _for_catalogue(reading, files)
+    elsewhere = ["item"] * bool(files.catalogue) + ["size"] * bool(solving.sizes)
+    table = read_matrix(matrix, reading, solving.first_row, elsewhere)
+    scores = unmask(table.preferences)
     width = table.preferences.shape[-1] if table.preferences.ndim else 0
     columns = {item: column for column, item in enumerate(table.items or map(str, range(width)))}
     previous = _read_previous(solving.previous, columns) if solving.previous else None
+    rules = _read_rules(files, catalogue_reading, columns, previous)
+    if rules and rules.values is not None and (scores.scores < 0).any():
+        raise ValueError(
+            "some scores are negative, so an item's value would multiply a loss: "
+            "turn the scores into probabilities, or leave the values out"
+        )
     result = solve(
-        table.preferences,
+        scores.scores,
         settings.k,
         settings.w,
-        sizes=read_sizes(solving.sizes, reading) if solving.sizes else table.sizes,
+        sizes=read_sizes(solving.sizes, reading, table.groups) if solving.sizes else table.sizes,
         positions=positions,
         method=solving.method,
         time_limit=solving.time_limit,
         seed=solving.seed,
-        rules=_read_rules(files, reading, columns, previous),
+        rules=rules,
         start=previous,
+        min_gain=solving.min_gain,
     )
+    windows = _eligible_windows(result, scores, rules)
     items = [table.items[column] if table.items else column for column in result.items.tolist()]
     if as_json:
         asked: dict[str, object] = {"k": settings.k, "w": settings.w, "method": solving.method}
         if positions:
             asked["positions"] = positions
-        click.echo(
-            msgspec.json.encode(asked | vars(result) | {"items": items, "windows": result.windows.tolist()})
-        )
+        click.echo(msgspec.json.encode(asked | vars(result) | {"items": items, "windows": windows}))
         return
     click.echo(
         f"K={settings.k}, W={settings.w}: value {result.value:,.6g}, upper bound {result.upper_bound:,.6g}, "
@@ -102,6 +121,43 @@ def command(
     )
     for rank, item in enumerate(items, 1):
         click.echo(f"{rank:5}  {printable(str(item))}")
+
+
+def _eligible_windows(result: "Result", scores: "Unmasked", rules: "Rules | None") -> list[list[int]]:
+    """Each row's window without its masked items. It is short where the set has too few others."""
+    import numpy as np
+
+    from ....solver import top_windows
+
+    if scores.masked is None:
+        return list(result.windows.tolist())
+    values = 1 if rules is None or rules.values is None else np.asarray(rules.values)[result.items]
+    offered = np.where(scores.masked[:, result.items], -np.inf, scores.scores[:, result.items] * values)
+    windows = top_windows(offered, result.windows.shape[1])
+    lengths = (np.take_along_axis(offered, windows, axis=1) > -np.inf).sum(axis=1)
+    if empty := windows.size - int(lengths.sum()):
+        log.warning(
+            "%d of %d places in the windows are empty, since the set has no more eligible items for those "
+            "users. Each counts as a score of %g",
+            *(empty, windows.size, scores.empty),
+        )
+    return [window[:length] for window, length in zip(windows.tolist(), lengths.tolist(), strict=True)]
+
+
+def _for_catalogue(reading: ReadOptions, files: SideFiles) -> ReadOptions:
+    """The options without those names of `--column` that are the matrix's alone."""
+    from ...files.columns import ITEM_FIELDS
+    from ...files.matrix_header import FIELDS
+
+    for field in reading.column:
+        if field not in FIELDS and not (files.catalogue and field in ITEM_FIELDS):
+            raise ValueError(
+                f"--column {field}=... names no field of the matrix: put ours first, as in user=CustomerID. "
+                f"The fields are {', '.join(FIELDS)}"
+            )
+    return msgspec.structs.replace(
+        reading, column={f: n for f, n in reading.column.items() if f in ITEM_FIELDS}
+    )
 
 
 def _parse_positions(text: str, w: int) -> list[float]:
@@ -134,11 +190,13 @@ def _read_rules(
     from ....streams.selection.candidates import catalogue_column
     from ....streams.selection.eligibility import Eligibility
     from ....streams.selection.selector import Listing, solver_rules
-    from ...files.side_files import read_catalogue, read_rules
+    from ...files.catalogue.reader import read_catalogue
+    from ...files.side_files import read_rules
 
     rules = read_rules(files.rules) if files.rules else ShelfRules()
-    catalogue = read_catalogue(files.catalogue, reading) if files.catalogue else {}
-    eligibility, items = Eligibility(catalogue, rules, time.time()), list(columns)
+    now = time.time()
+    catalogue = read_catalogue(files, reading, known=columns).items(now) if files.catalogue else {}
+    eligibility, items = Eligibility(catalogue, rules, now), list(columns)
     listed = [catalogue[item] for item in items if item in catalogue]
     if files.catalogue and not listed:
         raise ValueError(f"{files.catalogue} lists none of the matrix's items, which start with {items[:3]}")
