@@ -18,12 +18,16 @@ from ...models.gnn.encoder import UserEncoder
 from ...models.hashing import keys_of
 from ..records.events import Events
 from ..serving.broadcast import Broadcast
-from ..settings import IngestSettings
+from ..settings import DAY, IngestSettings
 from ..state.aggregates import EMPTY_SUMS, IDLE_DECAY, Aggregates, counts
 from ..state.sales_log import SalesLog
 from ..state.users import WEIGHT_SCALE, UserStates
 from .entries import entries_of
 from .exposure import shelf_exposure
+
+# A sale this far past the watermark may be the first after a holiday. One further still is misdated,
+# and would be taken from every stock figure until its date.
+_LONGEST_CLOSURE = 30 * DAY
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,17 @@ class EntryChanges:
         entries = np.concatenate((old.entries.compress(dropped), new.entries.compress(added)), dtype=ENTRY)
         signs = np.repeat(np.array([-1, 1], np.float32), (np.count_nonzero(dropped), np.count_nonzero(added)))
         return cls(entries, signs, np.concatenate((old.owners[dropped], new.owners[added])))
+
+    def by_item(self, clock: TrafficClock, period: float) -> dict[str, DecayedSums]:
+        """The changes to the items' counts, by their field in `Aggregates`."""
+        clicks, timed = clicked(self.entries), clock.entries(self.entries)
+        numbers = (self.entries["time"][clicks] // period).astype(np.int64)
+        keys = composite_keys(self.entries["item"][clicks], numbers)
+        return {
+            "item_counts": item_sums(timed, clock.now, period, self.signs),
+            "showing_counts": showing_sums(timed, clock.now, period, self.signs),
+            "clicks_by_period": counts(keys, self.signs[clicks], clock.now),
+        }
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,7 @@ def fold(
     clock: TrafficClock,
     broadcast: Broadcast,
     settings: IngestSettings,
-    stated_times: Floats | None = None,
+    stated_times: Floats,
 ) -> Folded:
     """Fold events, none later than `now`, into the states of their `users`. Counts decay on the `clock`.
 
@@ -74,9 +89,8 @@ def fold(
         own = arrivals["kind"] != BEHAVIOUR_VALUE
         arrivals, places = arrivals.compress(own), places[own]
     repeated, added = places == join.REPEATED, places[places >= 0]
-    sales = _sales(
-        old.histories, new, arrivals, places, events.time if stated_times is None else stated_times
-    )
+    sold_at = np.where(stated_times <= now + _LONGEST_CLOSURE, stated_times, events.time)
+    sales = _sales(old.histories, new, arrivals, places, sold_at)
     windows, showings = shelf_exposure(old.histories, users, arrivals, places, events.shelf, clock, period)
 
     # Old entries lead each new history. They count afresh if a new event has changed their flags.
@@ -96,18 +110,12 @@ def fold(
     fresh[carried] = stale
     states = UserStates(headers, new if kept.all() else new.where(kept))
     value_model = broadcast.models and broadcast.models.value_model
-    clicks, timed = clicked(changes.entries), clock.entries(changes.entries)
-    numbers = (changes.entries["time"][clicks] // period).astype(np.int64)
     distinct, firsts = np.unique(items, return_index=True)
     activity, real = _seen(items, events.time, now, settings.idle_limit), distinct != WHOLE_ORDER
     aggregates = msgspec.structs.replace(
         membership(old, states, EntryChanges.between(old.histories, stale, new, fresh & kept), clock, period),
         time=now,
-        item_counts=item_sums(timed, clock.now, period, changes.signs),
-        showing_counts=showing_sums(timed, clock.now, period, changes.signs),
-        clicks_by_period=counts(
-            composite_keys(changes.entries["item"][clicks], numbers), changes.signs[clicks], now
-        ),
+        **changes.by_item(clock, period),
         item_activity=activity.where(real),
         item_ids=dict(zip(distinct[real].tolist(), events.item[firsts[real]].tolist(), strict=True)),
         categories=_categories(items, events),

@@ -6,14 +6,13 @@ import numpy as np
 from ...models.arrays import Indices, Keys, Mask, Records, offsets_of
 from ...models.data import join
 from ...models.data.clock import TrafficClock
-from ...models.data.counters import composite_keys, item_sums, showing_sums
 from ...models.data.decayed import DecayedSums
 from ...models.data.history import ENTRY, IMPRESSION, ON_SHELF, PAIRED, SHOWN, UNSURE, Histories, clicked
 from ...models.data.sales import settle
 from ...models.data.saturation import saturate
 from ..serving.broadcast import Broadcast
 from ..settings import IngestSettings
-from ..state.aggregates import EMPTY_SUMS, Aggregates, counts
+from ..state.aggregates import EMPTY_SUMS, Aggregates
 from ..state.sales_log import SalesLog
 from ..state.users import UserStates
 from .fold import EntryChanges, membership
@@ -53,8 +52,6 @@ def merge(
     states, period = UserStates(headers, kept), settings.period
 
     changes = EntryChanges.between(parts, shared, new, rejoined)
-    clicks, timed = clicked(changes.entries), clock.entries(changes.entries)
-    numbers = (changes.entries["time"][clicks] // period).astype(np.int64)
     everyone = EntryChanges.between(
         old.histories, np.ones(len(old.histories.entries), bool), kept, np.ones(len(kept.entries), bool)
     )
@@ -66,11 +63,7 @@ def merge(
         )
     return states, msgspec.structs.replace(
         membership(old, states, everyone, clock, period),
-        item_counts=item_sums(timed, clock.now, period, changes.signs),
-        showing_counts=showing_sums(timed, clock.now, period, changes.signs),
-        clicks_by_period=counts(
-            composite_keys(changes.entries["item"][clicks], numbers), changes.signs[clicks], clock.now
-        ),
+        **changes.by_item(clock, period),
         sales=SalesLog.of(returned, new.entries["time"][refunds], -units),
         value_version=models.value_version if models else 0,
         label_sums=labels,

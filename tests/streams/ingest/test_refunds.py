@@ -11,7 +11,7 @@ from combk.models.hashing import keys_of
 from combk.streams.ingest.partition import Partition
 from combk.streams.records.events import TYPES, Events
 from combk.streams.serving.broadcast import Broadcast
-from combk.streams.settings import Settings
+from combk.streams.settings import DAY, Settings
 from combk.streams.state.stock_levels import StockLevels
 from combk.streams.state.store import Store, user_key
 from combk.streams.state.users import UserStates
@@ -116,6 +116,12 @@ def test_a_refund_is_no_click_and_a_whole_order_is_no_item(fold):
 
 def test_forgetting_a_buyer_returns_no_stock(fold):
     assert sold(fold(order(1, "a", 3), ("forget", 2, "", NAN, NAN, None))) == [3, 0]
+
+
+def test_the_first_order_after_a_holiday_counts_at_its_own_time_and_a_misdated_one_does_not(fold):
+    held = fold(*(order(at) for at in range(10)), order(9 * DAY, "b", 2), order(900 * DAY, "b", 5))
+    assert held.aggregates.counters["adjusted/ahead"] == 2
+    assert (sold(held), sold(held, since=8 * DAY)) == ([10, 7], [0, 2])
 
 
 def test_an_order_stored_before_there_were_units_is_of_one(tmp_path):
