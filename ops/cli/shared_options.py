@@ -7,7 +7,9 @@ import click
 import msgspec
 from msgspec import Meta
 
+from ...streams.records.layouts import PLAIN, TRACKERS
 from ...streams.settings import Duration
+from ..files.reading import ReadOptions
 
 API_PORT = 8040
 
@@ -32,7 +34,7 @@ class Schedule(msgspec.Struct, frozen=True):
 
 class EventNames(msgspec.Struct, frozen=True):
     event_name: Annotated[
-        dict[str, str], Meta(description="The shop's own name for a type, such as view=click. Repeatable.")
+        dict[str, str], Meta(description="What a type means, as in view=click or *=ignore. Repeatable.")
     ] = {}
 
     def __post_init__(self) -> None:
@@ -40,6 +42,22 @@ class EventNames(msgspec.Struct, frozen=True):
             from ...streams.records.decoding import type_codes
 
             type_codes(self.event_name)
+
+
+class EventFormat(EventNames, frozen=True):
+    format: Annotated[
+        str | None, Meta(description=f"How the shop writes events: {', '.join((PLAIN, *TRACKERS))}.")
+    ] = None
+    column: Annotated[
+        dict[str, str], Meta(description="The shop's path for a field, as in item=cart.sku. Repeatable.")
+    ] = {}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format or self.column:
+            from ..files.columns import check_fields
+
+            check_fields(ReadOptions(format=self.format, column=self.column))
 
 
 class Token(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from ...streams.records.layouts import PLAIN, TRACKERS
 from .side_options import SideOptions
 
 TIME_FORMATS = ("day-first", "month-first", "epoch", "excel")
@@ -27,15 +28,17 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 LAYOUTS = msgspec.convert(
     tomllib.loads(resources.files(__package__).joinpath("layouts.toml").read_text("utf-8")), dict[str, Layout]
 )
+FORMATS = (PLAIN, *TRACKERS, *LAYOUTS)
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True):
-    format: Annotated[str | None, Meta(description=f"A known layout: {', '.join(LAYOUTS)}.")] = None
+    format: Annotated[str | None, Meta(description=f"A known layout: {', '.join(FORMATS)}.")] = None
     column: Annotated[
-        dict[str, str], Meta(description="Your name for a column, as in user=CustomerID. Repeatable.")
+        dict[str, str], Meta(description="Your name or path for a field, as in item=cart.sku. Repeatable.")
     ] = {}
     event_name: Annotated[
-        dict[str, str], Meta(description="What your name for an event means, as in buy=order. Repeatable.")
+        dict[str, str],
+        Meta(description="What a type of yours means, as in buy=order or *=ignore. Repeatable."),
     ] = {}
     header: Annotated[
         str | None, Meta(description="The columns of a log that has no header, as in user,item,time.")
@@ -55,8 +58,8 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
 
     def __post_init__(self) -> None:
-        if self.format is not None and self.format not in LAYOUTS:
-            raise ValueError(f"--format {self.format} is not a known layout: choose {', '.join(LAYOUTS)}")
+        if self.format is not None and self.format not in FORMATS:
+            raise ValueError(f"--format {self.format} is not a known layout: choose {', '.join(FORMATS)}")
         if self.time_format not in (None, *TIME_FORMATS) and "%" not in str(self.time_format):
             raise ValueError(
                 f"--time-format {self.time_format} is unknown: "
@@ -71,7 +74,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def layout(self) -> Layout:
-        return LAYOUTS[self.format] if self.format else Layout()
+        return LAYOUTS.get(self.format or PLAIN, Layout())
 
 
 class SideFiles(SideOptions, frozen=True):

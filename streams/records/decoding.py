@@ -13,18 +13,23 @@ from numpy.typing import NDArray
 
 from .events import (
     FIELDS,
+    FORGET,
     IDENTIFY,
     IGNORE,
     IMPRESSION,
     ITEMLESS,
     MAX_RECORD_BYTES,
+    NO_ID,
     NO_PREVIOUS,
     NO_UNITS,
+    NO_VALUE,
     POSITION_HELP,
     REFUND,
     SALES,
+    TYPE_HELP,
     TYPES,
     Events,
+    Objects,
     Reject,
     reason_for,
 )
@@ -137,8 +142,13 @@ def completed(decoded: Decoded) -> Decoded:
     identifies, sales = kinds == IDENTIFY, np.isin(kinds, SALES)
     itemless, unnamed = np.isin(kinds, ITEMLESS), ~events.item.astype(bool)
     events.item[identifies], events.previous[~identifies] = "", None
+    for column in (events.id, events.request, events.shelf, events.previous, events.category):
+        column[_stands_for_none(column)] = None
     whole = unnamed & (kinds == REFUND) & events.id.astype(bool)
+    nameless = _stands_for_none(events.user) & (kinds != FORGET)  # earlier releases stored such users
     faults = (
+        (nameless, "user", f"`user` {NO_ID}"),
+        (_stands_for_none(events.item) & ~unnamed & ~itemless, "item", f"`item` {NO_ID}"),
         (unnamed & ~itemless & ~whole, "item", "`item` is missing"),
         (identifies & ~events.previous.astype(bool), "user", NO_PREVIOUS),
         (sales & (quantity == 0), "field", NO_UNITS),
@@ -164,6 +174,13 @@ def completed(decoded: Decoded) -> Decoded:
     return Decoded(
         events, positions, rejects, {why: sorted({*at} - {*refused}) for why, at in adjusted.items()}
     )
+
+
+def _stands_for_none(texts: Objects) -> NDArray[np.bool_]:
+    values = texts.tolist()
+    if NO_VALUE.isdisjoint(values):
+        return np.zeros(len(values), bool)
+    return np.fromiter(map(NO_VALUE.__contains__, values), bool, len(values))
 
 
 def count_reasons(rejects: Sequence[Reject]) -> Counter[str]:
@@ -221,10 +238,10 @@ def _is_ignored(record: bytes | None, codes: Mapping[str, int]) -> bool:
         return False
 
 
-def size_error(record: bytes | None) -> RejectError:
+def size_error(record: bytes | None, limit: int = MAX_RECORD_BYTES) -> RejectError:
     if not record:
         return RejectError("null", "the record has no value")
-    return RejectError("oversized", f"{len(record)} bytes, and the limit is {MAX_RECORD_BYTES}")
+    return RejectError("oversized", f"{len(record)} bytes, and the limit is {limit}")
 
 
 def unframe(record: bytes) -> bytes:
@@ -242,7 +259,7 @@ def _normalised_type(name: str | int, codes: Mapping[str, int]) -> int:
 
 
 def unknown_type(name: object) -> RejectError:
-    return RejectError("type", f"unknown `type` {name!r:.80}: give --event-name NAME=click, or NAME=ignore")
+    return RejectError("type", f"unknown `type` {name!r:.80}: {TYPE_HELP}")
 
 
 def _check_integer_ids(event: EventOrList) -> None:

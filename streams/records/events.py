@@ -29,11 +29,15 @@ MAX_POSITION = 999_999_999
 MAX_NUMBER = 1e30  # behaviours and amounts are stored in single precision
 
 POSITION_HELP = "is not a whole number from 1"
+TYPE_HELP = "give --event-name NAME=click, or NAME=ignore"
 NO_UNITS = "`quantity` is 0: leave it out where it is unknown"
 NO_PREVIOUS = "`previous` is missing: an identify names the anonymous id that `user` had"
+NO_ID = "stands for a missing value, and is no id"
 
-# What exports and trackers write where they have no value, in lower case.
-NO_VALUE = ("(not set)", "null", "\\n", "nan", "none", "undefined", "n/a", "#n/a", "<na>", "nat")
+# What exports and trackers write where they have no value. Letter case matters: Nan may be somebody's name.
+NO_VALUE = frozenset(
+    ("", "(not set)", "NULL", "null", "\\N", "NaN", "nan", "None", "undefined", "N/A", "n/a", "#N/A", "<NA>")
+)
 
 # Why an event can be refused. Each is a label of `combk_events_rejected_total`.
 REASONS = (

@@ -12,6 +12,8 @@ from .events import (
     IMPRESSION,
     MAX_ID_LENGTH,
     MAX_ITEMS,
+    NO_ID,
+    NO_VALUE,
     POSITION_HELP,
     REFUND,
     SALES,
@@ -158,6 +160,8 @@ def _read(text: msgspec.Raw | str) -> list[Line]:
         raise ListError("item", '`items` is not a JSON list, such as ["sku9", "sku4"]') from None
     except RecursionError:
         raise ListError("nested", "`items` is nested too deeply") from None
+    if not NO_VALUE.isdisjoint(map(attrgetter("item"), lines)):
+        raise ListError("item", f"one of `items` {NO_ID}")
     if len(text) > MAX_ID_LENGTH:  # msgspec limits the length of a string, but not the digits of an integer
         for name in ("item", "category"):
             values = (getattr(line, name) for line in lines)

@@ -17,7 +17,7 @@ from ..records.topics import CHANGELOG, SETTINGS
 from ..settings import Settings, ShelfSettings
 from ..state import store
 from ..state.aggregate_log import AggregateLog
-from ..state.stored_settings import INGEST, STORED, StoredSettings, as_flags
+from ..state.stored_settings import INGEST, StoredSettings, as_flags, to_store
 from .view_runner import catch_up
 from .views import BroadcastView, SettingsView
 
@@ -31,7 +31,7 @@ def register_settings(
 ) -> None:
     """Store what a starting service was given, and the defaults of what it owns. Refuse a conflict."""
     shelf = {name: value for name, value in given.items() if name in ShelfSettings.__struct_fields__}
-    given = {name: value for name, value in given.items() if name in STORED}
+    given = to_store(given)
     defaults = {name: value for name, value in Settings().flat().items() if name in owned}
     _update(
         broker,

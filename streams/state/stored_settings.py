@@ -3,20 +3,28 @@
 The rest belong to one service each: the shelf's to the selector, `audit` to a worker, `device` to a trainer.
 """
 
+import functools
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from ..records.decoding import Decoded, decode, type_codes
+from ..records.layouts import PLAIN, TRACKERS
+from ..records.mapping import EventMapping, is_event_field, paths_of
 from ..records.times import spell
 from ..settings import IngestSettings, ModelSettings, Settings
 
-EVENT_NAMES = "event_name"  # the shop's own names for types of event, stored beside the settings
+# How the shop writes its events, stored beside the settings. The last two are tables of names.
+FORMAT, COLUMNS, EVENT_NAMES = "format", "column", "event_name"
 INGEST = frozenset(IngestSettings.__struct_fields__) - {"audit"}
 MODEL = frozenset(ModelSettings.__struct_fields__) - {"device"}
-STORED = INGEST | MODEL | {EVENT_NAMES}
+STORED = INGEST | MODEL | {FORMAT, COLUMNS, EVENT_NAMES}
 
+_Pairs = tuple[tuple[str, str], ...]
+
+_TABLES = (COLUMNS, EVENT_NAMES)
 _DURATIONS = ("period", "attribution", "idle")
 
 
@@ -29,12 +37,15 @@ class StoredSettings(msgspec.Struct, frozen=True):
         return settings.updated(**{name: self.values[name] for name in self.values.keys() & (INGEST | MODEL)})
 
     @property
-    def event_names(self) -> dict[str, str]:
-        return dict(self.values.get(EVENT_NAMES, {}))
+    def event_format(self) -> dict[str, Any]:
+        return {FORMAT: self.values.get(FORMAT)} | {name: dict(self.values.get(name, {})) for name in _TABLES}
 
     def decode(self, records: Sequence[bytes | None]) -> Decoded:
-        """Read records as the shop writes them."""
-        return decode(records, type_codes(self.event_names))
+        """Read records as the shop writes them, and any in our own format."""
+        name, column, event_names = self.event_format.values()
+        if name not in TRACKERS and not column:
+            return decode(records, type_codes(event_names))
+        return _mapping(name, tuple(column.items()), tuple(event_names.items())).decode(records)
 
     def merged(self, given: Mapping[str, Any], defaults: Mapping[str, Any], shop: str) -> "StoredSettings":
         """Add what a starting service was `given`, and the `defaults` that it owns. Refuse a conflict.
@@ -42,23 +53,36 @@ class StoredSettings(msgspec.Struct, frozen=True):
         `shop` is the flags that name this shop, so that the advice cannot be applied to another.
         """
         values = {**defaults, **given, **self.values}
-        if names := {**given.get(EVENT_NAMES, {}), **self.event_names}:
-            values[EVENT_NAMES] = names
+        for table in values.keys() & _TABLES:
+            values[table] = {**given.get(table, {}), **self.values.get(table, {})}
         merged = StoredSettings(values)
         in_force = merged.in_force()
-        conflicts = {
-            name: value for name, value in given.items() if name != EVENT_NAMES and value != in_force[name]
-        }
-        if given.get(EVENT_NAMES, {}).items() - names.items():
-            conflicts[EVENT_NAMES] = names | given[EVENT_NAMES]
+        wanted = {name: in_force[name] | value if name in _TABLES else value for name, value in given.items()}
+        conflicts = {name: value for name, value in wanted.items() if value != in_force[name]}
         if conflicts:
             raise ValueError(_refusal(conflicts, in_force, shop))
         return merged
 
     def in_force(self) -> dict[str, Any]:
         """Every stored setting, with its default where it is absent."""
-        values = with_limits(self.applied_to(Settings())) | {EVENT_NAMES: self.event_names}
+        values = with_limits(self.applied_to(Settings())) | self.event_format
         return {name: value for name, value in values.items() if name in STORED}
+
+
+def to_store(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep what is stored. One configuration also serves files, whose formats and fields are no topic's."""
+    values = {name: value for name, value in given.items() if name in STORED}
+    if values.get(FORMAT, PLAIN) not in (PLAIN, *TRACKERS):
+        del values[FORMAT]
+    if COLUMNS in values:
+        values[COLUMNS] = {name: path for name, path in values[COLUMNS].items() if is_event_field(name)}
+    return values
+
+
+@functools.lru_cache(maxsize=4)
+def _mapping(name: str, column: _Pairs, event_names: _Pairs) -> EventMapping:
+    layout = TRACKERS.get(name)
+    return EventMapping(paths_of(dict(column), layout), dict(event_names), layout)
 
 
 def _refusal(conflicts: Mapping[str, Any], in_force: Mapping[str, Any], shop: str) -> str:
@@ -84,10 +108,9 @@ def as_flags(values: Mapping[str, Any]) -> str:
     """Spell settings as they are given on the command line."""
     flags = []
     for name, value in values.items():
-        words = (
-            map("=".join, value.items())
-            if name == EVENT_NAMES
-            else [spell(value) if name in _DURATIONS else value]
-        )
+        if name in _TABLES:
+            words = [shlex.quote("=".join(pair)) for pair in value.items()]
+        else:
+            words = [spell(value) if name in _DURATIONS else value] if value or name != FORMAT else []
         flags += [f"--{name.replace('_', '-')} {word}" for word in words]
     return " ".join(flags)

@@ -30,7 +30,7 @@ def command(
         progress_bars() as progress,
         read_log_unchecked(logs, reading, settings.ingest.period, progress) as log,
     ):
-        summary = summarise(log, SideFiles(), reading, settings.ingest.period, progress)
+        summary = summarise(log, settings.ingest.period, progress)
         inputs = read_inputs(files, reading, log)
     if as_json:
         headlines = {name: lines[0] for name, lines in inputs.account.items()}

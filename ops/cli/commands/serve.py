@@ -8,7 +8,7 @@ from ....streams.kafka.broker import Broker
 from ....streams.settings import Settings
 from ...files.reading import ReadOptions, SideFiles
 from ..options import as_variables, given, options
-from ..shared_options import API_PORT, EventNames, Listen, Schedule, Token, state_option
+from ..shared_options import API_PORT, EventFormat, Listen, Schedule, Token, state_option
 
 
 @click.command()
@@ -43,7 +43,7 @@ def command(
     from ..supervisor import Supervisor
 
     access = Access(listen.host, secret.token, secret.token_file)
-    names = EventNames(reading.event_name)
+    names = EventFormat(reading.event_name, reading.format, reading.column)
     monitor = start_on_kafka(broker, settings, names, owns=INGEST | MODEL, reads=settings.flat())
     config = click.get_current_context().meta.get("config", "")  # it may hold settings for one service alone
     variables = as_variables(

@@ -10,7 +10,7 @@ from msgspec import Meta
 from ....streams.kafka.broker import Broker
 from ....streams.settings import Duration, Settings
 from ..options import options
-from ..shared_options import EventNames, Listen, state_option
+from ..shared_options import EventFormat, Listen, state_option
 
 
 class Checkpointing(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,12 +27,12 @@ class Checkpointing(msgspec.Struct, frozen=True, kw_only=True):
 @click.command()
 @state_option
 @options(Checkpointing, "timing")
-@options(EventNames, "names")
+@options(EventFormat, "names")
 @options(Settings, "settings")
 @options(Broker, "broker")
 @options(Listen, "listen")
 def command(
-    state: Path, timing: Checkpointing, names: EventNames, settings: Settings, broker: Broker, listen: Listen
+    state: Path, timing: Checkpointing, names: EventFormat, settings: Settings, broker: Broker, listen: Listen
 ) -> None:
     """Fold the events topic into users, groups and preferences.
 

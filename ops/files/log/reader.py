@@ -19,20 +19,17 @@ from ....models.data.sample import Progress, no_progress
 from ....models.hashing import GOLDEN, keys_of, mix
 from ....streams.records.catalogue import Item
 from ....streams.records.events import FIELDS, NUMBER_FIELDS, TEXT_FIELDS, Events, Objects
+from ...text import printable
 from ..reading import ReadOptions
 from ..sources import find_sources
 from ..values import connect
+from .account import account_of, counts
 from .staging import Staging
 
 _BATCH = 65_536  # events
 _ARROW_TYPES = {"time": pa.int64(), "type": pa.uint8(), "number": pa.float64()}  # the rest are strings
 _SCHEMA = pa.schema(
     {field.name: _ARROW_TYPES.get(field.kind, pa.string()) for field in FIELDS} | {"occurrence": pa.uint64()}
-)
-
-FROM_ZERO = (
-    "{:,} rows have position 0, and are kept without it. If the shop counts from 0, "
-    "its other positions are read one too high on the page: add 1 to all"
 )
 
 logger = logging.getLogger(__name__)
@@ -43,22 +40,23 @@ class Log:
 
     def __init__(self, staging: Staging, path: Path, progress: Progress) -> None:
         self.rejects = staging.rejects
-        self.skipped = staging.skipped  # rows that the layout leaves out, by reason
+        self.skipped = staging.skipped  # rows that are left out on purpose, by reason or type
         self.columns = staging.columns
-        self.from_zero = staging.from_zero()  # rows with a position of 0
         self.users, self.items = staging.distinct("user"), staging.distinct("item")
         self._descriptions = staging.descriptions()
         self._path = path
         self._spans: list[tuple[float, float]] = []
         self._size = 0
-        valid = staging.count()
+        valid, with_id = staging.count(), 0
         with pa.ipc.new_file(path, _SCHEMA, options=pa.ipc.IpcWriteOptions(compression="lz4")) as file:
             for part in staging.events(_BATCH) if valid else ():
                 file.write(part.select(_SCHEMA.names).cast(_SCHEMA))
                 self._spans.append((part["time"][0].as_py() / 1e6, part["time"][-1].as_py() / 1e6))
                 self._size += len(part)
+                with_id += len(part) - part["id"].null_count
                 progress("Sorting", self._size / valid)
-        self.overlap = valid - self._size  # events that an earlier file also holds
+        repeats = with_id and with_id - staging.distinct_ids()
+        self.account = account_of(staging, self.users, self.items, valid - self._size, repeats)
         self.start, self.end = (self._spans[0][0], self._spans[-1][1]) if valid else (math.nan, math.nan)
 
     def __len__(self) -> int:
@@ -101,14 +99,14 @@ class Log:
 
     def check(self) -> None:
         """Raise if the log is empty or mostly rejects."""
-        rejected, valid = self.rejects.total, len(self) + self.overlap
+        rejected, valid = self.rejects.total, len(self) + self.account.overlap
         if rejected > valid:
-            reasons = "".join(f"\n  {line}" for line in self.rejects.describe())
+            reasons = "".join(f"\n  {line}" for line in self.account.causes())
             raise ValueError(
                 f"most of the log is rejected ({rejected:,} rows, against {valid:,} events):{reasons}"
             )
         if not valid:
-            left_out = f", once its layout has left out {self.skipped.total():,} rows" if self.skipped else ""
+            left_out = f", once these are left out: {counts(self.account.skipped)}" if self.skipped else ""
             raise ValueError(f"the log is empty{left_out}: it needs a row with a user, an item and a time")
 
     def _parts(self, until: float) -> Iterator[pa.RecordBatch]:
@@ -139,13 +137,15 @@ def read_log_unchecked(
 def read_log(
     paths: Iterable[str | Path], reading: ReadOptions, period: float, progress: Progress = no_progress
 ) -> Iterator[Log]:
-    """Read files, folders, globs or `-`. Warn of rejected rows, and raise if too little is left."""
+    """Read files, folders, globs or `-`. Log their account, and raise if too little is left."""
     with read_log_unchecked(paths, reading, period, progress) as log:
         log.check()
+        for line in log.account.understood():
+            logger.info("%s", line)
         for line in log.rejects.describe():
             logger.warning("rejected %s", line)
-        if log.from_zero:
-            logger.warning(FROM_ZERO.format(log.from_zero))
+        for line in log.account.warnings:
+            logger.warning("%s", printable(line))
         yield log
 
 

@@ -9,18 +9,20 @@ import pyarrow as pa
 
 from ....models.data.sample import Progress
 from ....streams.records.decoding import type_codes
-from ....streams.records.events import FIELDS
-from ..columns import Columns
+from ....streams.records.events import FIELDS, REFUND, SALES
+from ....streams.records.paths import alternatives
+from ..columns import Columns, nearest, plain
 from ..reading import ReadOptions
 from ..rejects import Rejects
 from ..sources import Source
-from ..tables import read_tables
-from ..values import TIME_HELP, day_comes_first, identifier, refuse_dates_as_numbers
+from ..values import TIME_HELP, day_comes_first, identifier, literal, refuse_dates_as_numbers
+from .nested import NestedStaging
 from .outliers import inlier_span
 from .validation import COMPLETED, STAGED, error_sql, stage
 
 _CHUNK_BYTES = 2**25
 _KEY = ("time", "type", "user", "item", "id")  # what makes two rows equal, and the order of events
+_IDS = ('"user"', "item", "id", "previous")
 _OTHERS = [each.name for each in FIELDS if each.name not in (*_KEY, "behaviour")] + ["behaviour"]
 _IDENTITY, _REST = (", ".join(map(identifier, names)) for names in (_KEY, _OTHERS))
 
@@ -29,12 +31,14 @@ class Staging:
     """Call `load`, then `resolve_times`, then read the results."""
 
     def __init__(self, db: duckdb.DuckDBPyConnection, reading: ReadOptions) -> None:
-        self._db, self._reading = db, reading
-        self._codes = type_codes(reading.layout.event_name | reading.event_name)
+        self._db, self.reading = db, reading
+        self.codes = type_codes(reading.layout.event_name | reading.event_name)
         self._files: list[str] = []
         self.columns = Columns.of_log(reading)
         self.rejects = Rejects()
         self.skipped: Counter[str] = Counter()
+        self.types: Counter[str] = Counter()  # rows or records of each type, as the log names it
+        self._nested = NestedStaging(db, reading, self.columns, self.rejects, self.skipped, self.types)
         db.execute(f"CREATE TABLE staged ({STAGED}); CREATE VIEW completed AS {COMPLETED}")
 
     def load(self, sources: Sequence[Source], progress: Progress) -> None:
@@ -43,24 +47,42 @@ class Staging:
         size = 0
         for number, source in enumerate(sources):
             self._files.append(source.name)
-            for table, done in read_tables(source, self.columns, self._reading, self.rejects):
-                held.append(table.append_column("file", pa.repeat(number, len(table))))
-                size += table.nbytes
+            for table, done in self._nested.stage(source, number):
+                if table is not None:
+                    held.append(table.append_column("file", pa.repeat(number, len(table))))
+                    size += table.nbytes
                 if size >= _CHUNK_BYTES:
                     self._stage(held)
                     held, size = [], 0
                 progress("Reading", (number + done) / len(sources))
         if held:
             self._stage(held)
-        missing = self.columns.names.keys() - self.columns.found.keys() - {"category"}  # the catalogue's too
-        for name, theirs in self._reading.column.items():
-            if self.columns.found and name.lower() in missing:
-                raise ValueError(f"--column {name}={theirs}: the log has no column of that name")
+        self._db.execute(f"""UPDATE staged SET {", ".join(f"{name} = clean_id({name})" for name in _IDS)}
+            WHERE {" OR ".join(f"{name} != clean_id({name})" for name in _IDS)}""")
+
+    def unmatched(self) -> list[str]:
+        """Name each `--column` that matches nothing. Raise if that leaves a field of the log's own unread."""
+        columns, problems = self.columns, []
+        found = {plain(each) for theirs in columns.found.values() for each in alternatives(theirs)}
+        for name, theirs in self.reading.column.items():
+            wanted = alternatives(theirs)
+            if (
+                columns.seen
+                and wanted
+                and name.lower() in columns.names
+                and found.isdisjoint(map(plain, wanted))
+            ):
+                hint = nearest(wanted[0], [*columns.seen, *self._nested.sampled_paths])
+                problems.append(f"--column {name}={theirs}: the log has no column of that name{hint}")
+                # A category may be the catalogue's, and a path may be one that few records have.
+                if name.lower() not in (*columns.found, "category") and not self._nested.sampled_paths:
+                    raise ValueError(problems[-1])
+        return problems
 
     def resolve_times(self, period: float) -> None:
         """Decide from the whole log whether days or months come first, and which times are outliers."""
         ambiguous = "FROM completed WHERE time_text IS NOT NULL AND skipped IS NULL"
-        time = "by_day" if day_comes_first(self._db, ambiguous, self._reading) else "by_month"
+        time = "by_day" if day_comes_first(self._db, ambiguous, self.reading) else "by_month"
         self._db.execute(f"""CREATE VIEW timed AS
             SELECT * REPLACE (coalesce(error, CASE WHEN {time} IS NULL
                 THEN {error_sql("time", "time_text", TIME_HELP)} END) AS error), {time} AS time
@@ -69,6 +91,8 @@ class Staging:
         self._db.execute(
             f"CREATE VIEW valid AS FROM timed WHERE error IS NULL AND time BETWEEN {start} AND {end}"
         )
+        self._drop_repeated_links()
+        self._add_up_lines()
         self.skipped.update(
             dict(self._rows("SELECT skipped, count(*) FROM completed WHERE skipped NOTNULL GROUP BY 1"))
         )
@@ -80,9 +104,15 @@ class Staging:
             GROUP BY 1 ORDER BY 1"""):
             self.rejects.add(reason, self._files[file], line, _printable(detail.partition(" ")[2]), count)
 
-    def count(self) -> int:
-        """Count the valid events, before those that several files share are merged."""
-        return int(self._rows("SELECT count(*) FROM valid")[0][0])
+    def count(self, field: str = "", value: str = "") -> int:
+        """Count the valid events, or those with a value, before those that several files share are merged."""
+        where = f"{identifier(field)} = {literal(value)}" if field else "true"
+        return int(self._rows(f"SELECT count(*) FROM valid WHERE {where}")[0][0])
+
+    def distinct_ids(self) -> int:
+        """Count the events that have an id, less those that repeat another."""
+        key = f'hash("user", id, type, item, CASE WHEN type = {REFUND} THEN time END)'
+        return int(self._rows(f"SELECT count(DISTINCT {key}) FROM valid WHERE id NOTNULL")[0][0])
 
     def distinct(self, field: str) -> set[str]:
         name = identifier(field)
@@ -119,7 +149,27 @@ class Staging:
 
     def _stage(self, tables: list[pa.Table]) -> None:
         cells = pa.concat_tables(tables, promote_options="default")
-        stage(self._db, cells, self._reading.layout, self._codes)
+        self.types.update(stage(self._db, cells, self.reading, self.codes))
+
+    def _drop_repeated_links(self) -> None:
+        """Trackers put both ids on every record. Keep the links that give an anonymous id another user."""
+        self._db.execute("""DELETE FROM staged WHERE rowid IN (
+            SELECT staged_at FROM valid WHERE link
+            QUALIFY "user" = lag("user") OVER (PARTITION BY previous ORDER BY time, "user"))""")
+
+    def _add_up_lines(self) -> None:
+        """Add up a sale's lines for one item, which share its id. Equal lines are repeats."""
+        self._db.execute(f"""
+            CREATE TABLE sums AS
+                WITH lines AS (
+                    SELECT {_IDENTITY}, file, quantity, amount, list(staged_at) AS places
+                    FROM valid WHERE type IN {SALES} AND id NOTNULL AND item != '' GROUP BY ALL)
+                SELECT type, sum(coalesce(quantity, 1)) AS quantity, sum(amount) AS amount,
+                    list_sort(flatten(list(places))) AS places
+                FROM lines GROUP BY {_IDENTITY}, file HAVING count(*) > 1;
+            DELETE FROM staged WHERE rowid IN (SELECT unnest(places[2:]) FROM sums);
+            UPDATE staged SET type = sums.type, quantity = sums.quantity, amount = sums.amount
+            FROM sums WHERE staged.rowid = places[1]""")
 
     def _rows(self, query: str) -> list[tuple[Any, ...]]:
         return self._db.execute(query).fetchall()
@@ -132,7 +182,7 @@ class Staging:
             return 0, 0
         first, last = inlier_span(days["first"] / 1e6, days["last"] / 1e6, days["count"], period)
         start, end = int(days["first"][first]), int(days["last"][last])
-        refuse_dates_as_numbers(start, end, self._reading)
+        refuse_dates_as_numbers(start, end, self.reading)
         return start, end
 
 

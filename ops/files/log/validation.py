@@ -1,5 +1,6 @@
 """Validates rows of text in SQL, by the rules that `Event` declares for records from Kafka."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import duckdb
@@ -10,36 +11,41 @@ import pyarrow.compute as pc
 from ....streams.records.decoding import ANY_OTHER
 from ....streams.records.events import (
     FIELDS,
+    FORGET,
     IDENTIFY,
     IGNORE,
     IMPRESSION,
     ITEMLESS,
     MAX_POSITION,
+    NO_ID,
     NO_PREVIOUS,
     NO_UNITS,
+    NO_VALUE,
     NUMBER_FIELDS,
     POSITION_HELP,
     REFUND,
     SALES,
+    TYPE_HELP,
     Behaviour,
     reason_for,
 )
 from ..columns import BEHAVIOUR, EVENT_FIELDS, REQUIRED_COLUMNS
-from ..reading import Layout
+from ..reading import ReadOptions
 from ..values import NUMBER_HELP, identifier, literal
 from .lists import expand
 
 _SQL_TYPES = {"text": "VARCHAR", "number": "DOUBLE", "type": "UTINYINT", "behaviour": "VARCHAR"}
 # The columns of the staging table. A time is parsed both day first and month first, until the whole log
-# shows which is right. `error` is null in a valid row. `from_zero` marks one that had a position of 0.
+# shows which is right. `error` is null in a valid row. `from_zero` marks one that had a position of 0,
+# and `link` an `identify` from a tracker, which repeats it on every record.
 STAGED = f"""file INTEGER, line BIGINT,
     {", ".join(f"{identifier(each.name)} {_SQL_TYPES[each.kind]}" for each in FIELDS if each.name != "time")},
     by_day BIGINT, by_month BIGINT, time_text VARCHAR, name VARCHAR, price DOUBLE, skipped VARCHAR,
-    from_zero BOOLEAN, error VARCHAR"""
+    from_zero BOOLEAN, link BOOLEAN, error VARCHAR"""
 # The rules that depend on an event's type, over the staging table: those of `decoding.completed`.
 COMPLETED = f"""
     WITH faulted AS (
-        SELECT *, CASE
+        SELECT *, rowid AS staged_at, CASE
             WHEN item = '' AND type NOT IN {ITEMLESS} AND (type != {REFUND} OR id IS NULL)
                 THEN 'item `item` is missing'
             WHEN type = {IDENTIFY} AND previous IS NULL THEN {literal(f"user {NO_PREVIOUS}")}
@@ -57,29 +63,37 @@ COMPLETED = f"""
         nullif(position, 0) AS position,
         coalesce(from_zero OR position = 0, false) AS from_zero)
     FROM faulted"""
+_NO_VALUE = f"({', '.join(map(literal, sorted(NO_VALUE)))})"
 _LIST_BYTES = 2**21  # of lists to expand at once: their rows take some fifty times as much
 
 _decode_behaviour = msgspec.json.Decoder(Behaviour | None, strict=False).decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def stage(db: duckdb.DuckDBPyConnection, cells: pa.Table, layout: Layout, codes: Mapping[str, int]) -> None:
-    """Apply the layout to the cells, validate them, and add them to the table `staged`."""
-    db.register("cells", _with_columns(cells, [*REQUIRED_COLUMNS, *layout.needs]))
+def stage(
+    db: duckdb.DuckDBPyConnection, cells: pa.Table, reading: ReadOptions, codes: Mapping[str, int]
+) -> Counter[str]:
+    """Apply the layout to the cells, validate them, and add them to the table `staged`. Count each type."""
+    layout, theirs = reading.layout, reading.column.get("type", "type") != "type"
+    db.register("cells", _with_columns(_with_fallbacks(cells), [*REQUIRED_COLUMNS, *layout.needs]))
     rows = db.sql(layout.events).to_arrow_table()
-    rows = _with_columns(rows, {*EVENT_FIELDS, "name", "price", "skipped"})
+    rows = _with_columns(rows, {*EVENT_FIELDS, "name", "price", "unit_price", "skipped"})
+    types = Counter({each["values"]: each["counts"] for each in pc.value_counts(rows["type"]).to_pylist()})
     behaviours, errors = _read_behaviours(rows["behaviour"])
     rows = rows.append_column("from_json", behaviours).append_column("json_error", errors)
     flat = sorted(name for name in rows.column_names if name.startswith(BEHAVIOUR))
     listed = pc.and_(pc.is_null(rows["item"]), pc.is_valid(rows["items"]))
     if pc.any(listed).as_py():
         db.register("rows", rows.filter(listed))
-        _stage_lists(db, _query(flat, codes, listed=True))
+        _stage_lists(db, _query(flat, codes, theirs=theirs, listed=True))
         rows = rows.filter(pc.invert(listed))
     db.register("rows", rows)
-    db.execute(f"INSERT INTO staged BY NAME SELECT * EXCLUDE items FROM ({_query(flat, codes)})")
+    db.execute(
+        f"INSERT INTO staged BY NAME SELECT * EXCLUDE items FROM ({_query(flat, codes, theirs=theirs)})"
+    )
     db.unregister("cells")
     db.unregister("rows")
+    return types
 
 
 def error_sql(name: str, value: str, problem: str) -> str:
@@ -96,8 +110,18 @@ def _stage_lists(db: duckdb.DuckDBPyConnection, query: str) -> None:
     rows = db.sql(f"FROM listed WHERE type IS NULL OR type NOT IN {ITEMLESS}").to_arrow_table()
     step = max(1, len(rows) * _LIST_BYTES // max(rows["items"].nbytes, 1))
     for start in range(0, len(rows), step):
-        db.from_arrow(expand(rows[start : start + step], _canonical)).insert_into("staged")
+        db.from_arrow(expand(rows[start : start + step], canonical)).insert_into("staged")
     db.execute("DROP TABLE listed")
+
+
+def _with_fallbacks(cells: pa.Table) -> pa.Table:
+    """Fill each field's gaps from its columns `field|1`, `field|2` and so on."""
+    for fallback in sorted(name for name in cells.column_names if "|" in name):
+        name = fallback.rpartition("|")[0]
+        gaps = pc.or_(pc.is_null(cells[name]), pc.is_in(cells[name], pa.array(NO_VALUE)))
+        filled = pc.if_else(gaps, cells[fallback], cells[name])
+        cells = cells.drop_columns([name, fallback]).append_column(name, filled)
+    return cells
 
 
 def _with_columns(table: pa.Table, names: Iterable[str]) -> pa.Table:
@@ -106,17 +130,22 @@ def _with_columns(table: pa.Table, names: Iterable[str]) -> pa.Table:
     return table
 
 
-def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = False) -> str:
+def _query(behaviours: list[str], codes: Mapping[str, int], *, theirs: bool, listed: bool = False) -> str:
+    """`theirs` says that the types are a shop's own, among which one without an item is not for us."""
     kinds = " ".join(f"WHEN {literal(name)} THEN {code}" for name, code in codes.items())
-    kinds += f" ELSE {codes.get(ANY_OTHER, 'NULL')}"
-    numbers = {name: f"number{place}" for place, name in enumerate([*NUMBER_FIELDS, *behaviours])}
+    itemless = f"coalesce(item, '') IN {_NO_VALUE} AND type NOTNULL" if theirs and not listed else "false"
+    kinds += f" ELSE {codes.get(ANY_OTHER, f'if({itemless}, {IGNORE}, NULL)')}"
+    numbers = {name: f"number{at}" for at, name in enumerate([*NUMBER_FIELDS, "unit_price", *behaviours])}
     parsed = ", ".join(f"number({identifier(name)}) AS {alias}" for name, alias in numbers.items())
     keys = {name: _encode(name.removeprefix(BEHAVIOUR)).decode() + ":" for name in behaviours}
     pairs = ", ".join(f"{literal(key)} || {numbers[name]}" for name, key in keys.items()) or "NULL"
+    worth = "NULL" if listed else f"bounded({numbers['unit_price']} * coalesce({numbers['quantity']}, 1))"
     values = {name: numbers.get(name, identifier(name)) for name in EVENT_FIELDS if name != "time"} | {
         "item": "coalesce(item, '')",
         "type": "kind",
-        **{name: f"CASE WHEN NOT absent({name}) THEN {name} END" for name in ("id", "request", "shelf")},
+        "amount": f"coalesce({numbers['amount']}, CASE WHEN kind IN {SALES} THEN {worth} END)",
+        **{name: f"CASE WHEN {_has_value(name)} THEN {name} END" for name in ("id", "request", "shelf")},
+        **{name: f"CASE WHEN {name} NOT IN {_NO_VALUE} THEN {name} END" for name in ("previous", "category")},
         "behaviour": """CASE WHEN from_json IS NULL OR flat IS NULL THEN coalesce(from_json, flat)
             ELSE json_merge_patch(from_json, flat)::VARCHAR END""",
     }
@@ -138,12 +167,18 @@ def _query(behaviours: list[str], codes: Mapping[str, int], *, listed: bool = Fa
         FROM joined"""
 
 
+def _has_value(cell: str) -> str:
+    return f"NOT absent({cell}) AND {cell} NOT IN {_NO_VALUE}"
+
+
 def _first_error(numbers: Mapping[str, str]) -> str:
     """`numbers` gives the alias of each number column's parsed value."""
     checks = {}
     for name in ("user", "time"):
         checks[f"{identifier(name)} IS NULL"] = f"'{name} `{name}` is missing'"
-    checks["kind IS NULL"] = error_sql("type", "type", "is unknown: map it, as in --event-name NAME=click")
+    checks["kind IS NULL"] = error_sql("type", "type", f"is unknown: {TYPE_HELP}")
+    checks[f'"user" IN {_NO_VALUE} AND kind != {FORGET}'] = error_sql("user", '"user"', NO_ID)
+    checks[f"item IN {_NO_VALUE} AND kind NOT IN {ITEMLESS}"] = error_sql("item", "item", NO_ID)
     checks["json_error IS NOT NULL AND NOT absent(behaviour)"] = "'field `behaviour`: ' || json_error"
     for field in FIELDS:
         if limit := field.max_length:
@@ -151,12 +186,12 @@ def _first_error(numbers: Mapping[str, str]) -> str:
             checks[f"length({cell}) > {limit}"] = error_sql(field.name, cell, too_long)
     cell, place = identifier("position"), numbers["position"]
     whole = f"{place} BETWEEN 0 AND {MAX_POSITION} AND {place} % 1 = 0 AND regexp_matches({cell}, '[0-9]')"
-    checks[f"NOT absent({cell}) AND NOT coalesce({whole}, false)"] = error_sql(
+    checks[f"{_has_value(cell)} AND NOT coalesce({whole}, false)"] = error_sql(
         "position", cell, f"{POSITION_HELP}: if the column means something else, give --column position="
     )
     for name, alias in numbers.items():
         cell = identifier(name)
-        checks[f"{alias} IS NULL AND NOT absent({cell})"] = error_sql(name, cell, NUMBER_HELP)
+        checks[f"{alias} IS NULL AND {_has_value(cell)}"] = error_sql(name, cell, NUMBER_HELP)
     return f"CASE {' '.join(f'WHEN {test} THEN {error}' for test, error in checks.items())} END"
 
 
@@ -177,6 +212,6 @@ def _read_behaviours(texts: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     return pa.array(read, pa.string()), pa.array(errors, pa.string())
 
 
-def _canonical(behaviour: Behaviour) -> bytes | None:
+def canonical(behaviour: Behaviour) -> bytes | None:
     values = {name: value for name, value in behaviour.items() if value is not None}
     return _encode(values) if values else None

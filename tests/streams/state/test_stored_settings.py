@@ -19,6 +19,6 @@ def test_the_first_to_give_or_fix_a_setting_decides_it():
 def test_names_for_events_add_up_but_do_not_change():
     stored = StoredSettings().merged({"event_name": {"pv": "click"}}, {}, SHOP)
     stored = stored.merged({"event_name": {"buy": "order"}}, {}, SHOP).merged({}, {}, SHOP)
-    assert stored.event_names == {"pv": "click", "buy": "order"}
+    assert stored.values["event_name"] == {"pv": "click", "buy": "order"}
     with pytest.raises(ValueError, match=r"combk settings (?=.*pv=impression)(?=.*buy=order)"):
         stored.merged({"event_name": {"pv": "impression"}}, {}, SHOP)

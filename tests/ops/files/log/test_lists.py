@@ -94,7 +94,11 @@ def test_files_agree_with_kafka_and_a_bad_list_costs_only_its_record(tmp_path, w
     assert {reason: each.count for reason, each in log.rejects.items()} == {
         r: reasons.count(r) for r in reasons
     }
-    assert (events, log.from_zero, log.skipped) == (sorted(decoded.events.encode()), 3, {"empty list": 1})
+    assert (events, log.account.from_zero, log.skipped) == (
+        sorted(decoded.events.encode()),
+        3,
+        {"empty list": 1},
+    )
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_equal_rows_count_apart_within_a_file_and_once_across_files(tmp_path):
         _, earlier = everything(log)
     with read_log([monday, overlap, monday], ReadOptions(), HOUR) as log:
         events, keys = everything(log)
-        assert (len(log), log.overlap) == (5, 2)
+        assert (len(log), log.account.overlap) == (5, 2)
     assert events.time.tolist() == [1, 2, 2, 2, 2]
     assert len(set(keys)) == 5
     assert keys[:3].tolist() == earlier.tolist()

@@ -1,0 +1,99 @@
+"""Validates a column of decoded values as one field of an event, by the rules that `Event` declares."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from .decoding import UNREADABLE
+from .events import MAX_ID_LENGTH, MAX_NUMBER, MAX_POSITION, POSITION_HELP, Behaviour, Objects
+from .lists import Numbers
+from .paths import Mask, each_distinct
+from .times import MAX_TIME, seconds
+
+_EXACT = 2**53  # a larger whole number in floating point has lost digits
+
+
+@dataclass(frozen=True)
+class Parsers:
+    """Turn values as they were written into numbers, with NaN for one that cannot be read."""
+
+    times: Callable[[list[Any]], Numbers]  # to epoch seconds
+    numbers: Callable[[list[str]], Numbers]
+    time_help: str
+
+
+def _each(parse: Callable[[Any], float]) -> Callable[[list[Any]], Numbers]:
+    def attempt(value: Any) -> float:
+        try:
+            return float(parse(value))
+        except (ValueError, TypeError, OverflowError):
+            return math.nan
+
+    return lambda values: np.array(each_distinct(attempt, values), float)
+
+
+_floats = _each(float)
+STRICT = Parsers(_each(seconds), _floats, "is not ISO 8601 or an epoch time from 1970 on")
+
+
+@dataclass(frozen=True)
+class Checked:
+    values: Any  # an array, with None or NaN where there is no valid value
+    valid: Mask
+    problem: str  # of a value that is there and not valid
+
+
+def check(field: str, kind: str, cells: list[Any], parsers: Parsers) -> Checked:
+    """`kind` is as in `events.Field`. No cell is None."""
+    if kind == "time":
+        times = parsers.times(cells)
+        return Checked(times, (times >= 0) & (times <= MAX_TIME), parsers.time_help)
+    if kind == "number":
+        numbers = _numbers(cells, parsers)
+        if field == "position":
+            return Checked(numbers, np.floor(numbers.clip(0, MAX_POSITION)) == numbers, POSITION_HELP)
+        return Checked(numbers, abs(numbers) <= MAX_NUMBER, "is not a number")
+    if kind == "behaviour":
+        return _objects(list(map(_behaviour, cells)), "is not an object of numbers")
+    if set(map(type, cells)) == {str} and max(map(len, cells)) <= MAX_ID_LENGTH:
+        return Checked(np.fromiter(cells, object, len(cells)), np.ones(len(cells), bool), "")
+    if field == "category":
+        cells = [each[0] if type(each) is list and each else each for each in cells]
+    return _objects(list(map(_text, cells)), f"is not one text of at most {MAX_ID_LENGTH} characters")
+
+
+def _objects(values: list[Any], problem: str) -> Checked:
+    column: Objects = np.fromiter(values, object, len(values))
+    return Checked(column, np.array([each is not None for each in values], bool), problem)
+
+
+def _text(value: Any) -> str | None:
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < _EXACT):
+        value = str(int(value))
+    return value if type(value) is str and len(value) <= MAX_ID_LENGTH else None
+
+
+def _numbers(cells: list[Any], parsers: Parsers) -> Numbers:
+    types = set(map(type, cells))
+    if types == {str}:
+        return parsers.numbers(cells)
+    if types <= {int, float} and -MAX_NUMBER <= min(cells) <= max(cells) <= MAX_NUMBER:
+        return np.array(cells, float)
+    numbers = _floats(cells)
+    if texts := [place for place, each in enumerate(cells) if type(each) is str]:
+        numbers[texts] = parsers.numbers([cells[place] for place in texts])
+    return numbers
+
+
+def _behaviour(value: Any) -> Behaviour | None:
+    try:
+        read: Behaviour = msgspec.convert(
+            msgspec.json.decode(value) if type(value) is str else value, Behaviour
+        )
+    except UNREADABLE:
+        return None
+    return read
