@@ -51,6 +51,10 @@ class EventFormat(EventNames, frozen=True):
     column: Annotated[
         dict[str, str], Meta(description="The shop's path for a field, as in item=cart.sku. Repeatable.")
     ] = {}
+    events_topic: Annotated[
+        Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{0,249}$")] | None,
+        Meta(description="Also read this topic of the shop's, and never alter it. It takes no prefix."),
+    ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

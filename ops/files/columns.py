@@ -9,6 +9,7 @@ from ...streams.records.events import FIELDS, MAX_BEHAVIOURS
 from ...streams.records.layouts import BEHAVIOUR_PREFIX, DERIVED_FIELDS, TRACKERS
 from ...streams.records.mapping import is_event_field, paths_of
 from ...streams.records.paths import Path, alternatives, parse, spell
+from .catalogue import layouts
 from .reading import ReadOptions
 
 BEHAVIOUR = BEHAVIOUR_PREFIX
@@ -25,13 +26,7 @@ PAPER_BEHAVIOURS = (
     "all_dwell_time",
 )
 EVENT_FIELDS = (*(each.name for each in FIELDS), "items")
-ITEM_FIELDS = ("item", "name", "category", "price", "cost", "value", "stock", "start", "end")
-_CATALOGUE_FIELDS = (
-    *ITEM_FIELDS,
-    *("available", "link", "image", "currency", "stock_time"),
-    *("sale_price", "sale_start", "sale_end", "family", "hidden"),
-)
-FEATURE = "feature."
+ITEM_FIELDS = layouts.FIELDS  # the catalogue's
 CELL = "cell."  # before the name of a column that is read whole, for a mapping to look into
 # A file needs an `item` or `items` column, though a `forget` may leave it empty.
 REQUIRED_COLUMNS = tuple(each.name for each in FIELDS if each.required or each.name == "item")
@@ -62,9 +57,15 @@ class Columns:
 
     separator, nested = None, False
 
-    def __init__(self, reading: ReadOptions, names: dict[str, list[str]], required: Sequence[str]) -> None:
-        self._reading, self._required = reading, required
-        self.names = names  # for each field, the names that it may have, best first
+    def __init__(self, reading: ReadOptions) -> None:
+        self._reading, layout = reading, reading.layout
+        self._required = (*REQUIRED_COLUMNS, *layout.needs)
+        extra = [
+            name for name in layout.column | reading.column if name.startswith((BEHAVIOUR, *DERIVED_FIELDS))
+        ]
+        self.names = _names(reading, [*EVENT_FIELDS, *layout.needs, *extra])  # each field's, best first
+        for name in PAPER_BEHAVIOURS:
+            self.names.setdefault(BEHAVIOUR + name, [BEHAVIOUR + name]).append(name)
         header = reading.header or reading.layout.header
         self.header = header.split(",") if header else None  # for a file that has none
         self.tracker = reading.format if reading.format in TRACKERS else None  # given or recognised
@@ -72,25 +73,6 @@ class Columns:
         self.found: dict[str, str] = {}
         self.ignored: dict[str, None] = {}
         self.seen: dict[str, None] = {}  # every column's name
-        self.keep_others = False
-
-    @classmethod
-    def of_log(cls, reading: ReadOptions) -> "Columns":
-        layout = reading.layout
-        mapped = [
-            name for name in layout.column | reading.column if name.startswith((BEHAVIOUR, *DERIVED_FIELDS))
-        ]
-        names = _names(reading, [*EVENT_FIELDS, *layout.needs, *mapped])
-        for name in PAPER_BEHAVIOURS:
-            names.setdefault(BEHAVIOUR + name, [BEHAVIOUR + name]).append(name)
-        return cls(reading, names, (*REQUIRED_COLUMNS, *layout.needs))
-
-    @classmethod
-    def of_table(cls, reading: ReadOptions, fields: Sequence[str]) -> "Columns":
-        """For a catalogue or user table. The first field is the key, and other columns are features."""
-        columns = cls(reading, _names(reading, fields), (fields[0],))
-        columns.keep_others, columns.header = True, None
-        return columns
 
     def missing(self, header: Sequence[str]) -> list[str]:
         if nesting := self.nesting_of(header):
@@ -122,7 +104,7 @@ class Columns:
 
     def nesting_of(self, header: Sequence[str], lists: Iterable[str] = ()) -> Nesting | None:
         """`lists` are the columns that are known to hold lists."""
-        if self._reading.layout.needs or self.keep_others:
+        if self._reading.layout.needs:
             return None
         spelled, tracker = {plain(name): name for name in header}, self._tracker_of(header)
         column = {name: name for name in header if name.startswith(BEHAVIOUR)}
@@ -147,8 +129,7 @@ class Columns:
         remedy = f"Name your column with --column {missing[0]}=NAME, or a known layout with --format"
         if any(mark in name for name in header for mark in ",;\t|") or len(header) == 1:
             remedy += ". If the cells are not split rightly, give --separator"
-        if not self.keep_others:
-            remedy += ". If there is no header, list the columns, as in --header user,item,time"
+        remedy += ". If there is no header, list the columns, as in --header user,item,time"
         return f"no column is named {wanted}; it has {held}. {remedy}"
 
     def _tracker_of(self, header: Sequence[str]) -> str | None:
@@ -169,7 +150,7 @@ class Columns:
         for name, spellings in self.names.items():
             present = [each for each in dict.fromkeys(spellings) if each in held]
             given = list(map(plain, alternatives(self._reading.column.get(name, ""))))
-            wanted = [each for each in present if each in given and not self.keep_others] or present[:1]
+            wanted = [each for each in present if each in given] or present[:1]
             for place, spelling in enumerate(wanted):
                 if held.count(spelling) > 1:
                     raise ValueError(f"two columns are named {spelling!r}: rename or remove one")
@@ -178,16 +159,15 @@ class Columns:
                 self.found[name] = "|".join(header[held.index(each)].strip() for each in wanted)
         taken = set(chosen.values())
         for position, name in enumerate(held):
-            if name and position not in taken and (self.keep_others or name.startswith(BEHAVIOUR)):
-                field = FEATURE + name if self.keep_others else name
-                self.found[field] = header[chosen.setdefault(field, position)].strip()
+            if position not in taken and name.startswith(BEHAVIOUR):
+                self.found[name] = header[chosen.setdefault(name, position)].strip()
         if (count := sum(name.startswith(BEHAVIOUR) for name in self.found)) > MAX_BEHAVIOURS:
             raise ValueError(f"it has {count} behaviours, and the limit is {MAX_BEHAVIOURS}")
         return chosen
 
 
 def check_fields(reading: ReadOptions) -> None:
-    known = dict.fromkeys((*EVENT_FIELDS, *DERIVED_FIELDS, *_CATALOGUE_FIELDS, *reading.layout.needs))
+    known = dict.fromkeys((*EVENT_FIELDS, *DERIVED_FIELDS, *ITEM_FIELDS, *reading.layout.needs))
     for name in reading.column:
         if name not in known and not name.startswith(BEHAVIOUR):
             raise ValueError(

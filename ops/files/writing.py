@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from ...streams.records.catalogue import Catalogue, epoch
 from ...streams.records.events import FIELDS, NUMBER_FIELDS, TEXT_FIELDS, TYPES, Events
-from .columns import ITEM_FIELDS
 from .delimited import FORMULA
 
 _FORMS = {
@@ -27,6 +26,7 @@ _FORMS = {
     ".json": "json",
     ".parquet": "parquet",
 }
+_ITEM_FIELDS = ("name", "category", "price", "cost", "value", "stock", "start", "end")
 _TIME = pa.timestamp("us", "UTC")
 _encode = msgspec.json.Encoder().encode
 
@@ -39,7 +39,7 @@ def write_events(batches: Iterable[Events], path: str | Path = "-") -> None:
 def write_catalogue(catalogue: Catalogue, path: str | Path) -> None:
     items = catalogue.values()
     columns = {"item": pa.array(catalogue, pa.string())}
-    for name in ITEM_FIELDS[1:]:
+    for name in _ITEM_FIELDS:
         values = [getattr(item, name) for item in items]
         if any(value is not None for value in values):
             timed = name in ("start", "end")

@@ -18,9 +18,10 @@ from ..settings import IngestSettings, ModelSettings, Settings
 
 # How the shop writes its events, stored beside the settings. The last two are tables of names.
 FORMAT, COLUMNS, EVENT_NAMES = "format", "column", "event_name"
+EVENTS_TOPIC = "events_topic"  # a topic of the shop's own that workers also read
 INGEST = frozenset(IngestSettings.__struct_fields__) - {"audit"}
 MODEL = frozenset(ModelSettings.__struct_fields__) - {"device"}
-STORED = INGEST | MODEL | {FORMAT, COLUMNS, EVENT_NAMES}
+STORED = INGEST | MODEL | {FORMAT, COLUMNS, EVENT_NAMES, EVENTS_TOPIC}
 
 _Pairs = tuple[tuple[str, str], ...]
 
@@ -66,6 +67,7 @@ class StoredSettings(msgspec.Struct, frozen=True):
     def in_force(self) -> dict[str, Any]:
         """Every stored setting, with its default where it is absent."""
         values = with_limits(self.applied_to(Settings())) | self.event_format
+        values[EVENTS_TOPIC] = self.values.get(EVENTS_TOPIC)
         return {name: value for name, value in values.items() if name in STORED}
 
 
@@ -87,7 +89,7 @@ def _mapping(name: str, column: _Pairs, event_names: _Pairs) -> EventMapping:
 
 def _refusal(conflicts: Mapping[str, Any], in_force: Mapping[str, Any], shop: str) -> str:
     current, flags = as_flags({name: in_force[name] for name in conflicts}), as_flags(conflicts)
-    refusal = f"this shop runs under {current}, not {flags}. Leave that out to use the shop's"
+    refusal = f"this shop runs under {current or 'none'}, not {flags}. Leave that out to use the shop's"
     if "period" in conflicts:
         return (
             f"{refusal}. Once an event has been folded, another period needs a new --topic-prefix. "
@@ -111,6 +113,6 @@ def as_flags(values: Mapping[str, Any]) -> str:
         if name in _TABLES:
             words = [shlex.quote("=".join(pair)) for pair in value.items()]
         else:
-            words = [spell(value) if name in _DURATIONS else value] if value or name != FORMAT else []
+            words = [spell(value) if name in _DURATIONS else value] if value not in (None, "") else []
         flags += [f"--{name.replace('_', '-')} {word}" for word in words]
     return " ".join(flags)

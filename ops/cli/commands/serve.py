@@ -20,6 +20,7 @@ from ..shared_options import API_PORT, EventFormat, Listen, Schedule, Token, sta
 @options(Settings, "settings")
 @options(SideFiles, "files", only=("user_features",))
 @options(ReadOptions, "reading")
+@options(EventFormat, "source", only=("events_topic",))
 def command(
     broker: Broker,
     listen: Listen,
@@ -29,6 +30,7 @@ def command(
     settings: Settings,
     files: SideFiles,
     reading: ReadOptions,
+    source: EventFormat,
 ) -> None:
     """Run a worker, the selector, the trainer and the API together.
 
@@ -43,11 +45,11 @@ def command(
     from ..supervisor import Supervisor
 
     access = Access(listen.host, secret.token, secret.token_file)
-    names = EventFormat(reading.event_name, reading.format, reading.column)
+    names = EventFormat(reading.event_name, reading.format, reading.column, source.events_topic)
     monitor = start_on_kafka(broker, settings, names, owns=INGEST | MODEL, reads=settings.flat())
     config = click.get_current_context().meta.get("config", "")  # it may hold settings for one service alone
     variables = as_variables(
-        given(broker, schedule, settings, files, reading) | {"state": state, "config": config}
+        given(broker, schedule, settings, files, reading, names) | {"state": state, "config": config}
     )
     api = ApiService(monitor, state, access)
     supervisor = Supervisor(("worker", "selector", "trainer"), variables, beside=api)

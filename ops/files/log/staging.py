@@ -34,7 +34,7 @@ class Staging:
         self._db, self.reading = db, reading
         self.codes = type_codes(reading.layout.event_name | reading.event_name)
         self._files: list[str] = []
-        self.columns = Columns.of_log(reading)
+        self.columns = Columns(reading)
         self.rejects = Rejects()
         self.skipped: Counter[str] = Counter()
         self.types: Counter[str] = Counter()  # rows or records of each type, as the log names it

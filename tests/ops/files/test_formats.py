@@ -50,7 +50,7 @@ def read(*paths, **reading):
 def cells(path, **reading):
     """Read a file only as far as text, which is much quicker."""
     rejects, reading = Rejects(), ReadOptions(**reading)
-    parts = tables.read_tables(Source("log", path), Columns.of_log(reading), reading, rejects)
+    parts = tables.read_tables(Source("log", path), Columns(reading), reading, rejects)
     return [row for table, _ in parts for row in table.to_pylist()], rejects
 
 
