@@ -6,13 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from combk.models.codec import unpack
 from combk.models.data.counters import TREND
 from combk.models.data.history import IMPRESSION, counted_clicks
 from combk.models.hashing import keys_of
 from combk.streams.kafka.broker import Broker
 from combk.streams.state.aggregate_log import AggregateLog
 from combk.streams.state.aggregates import Aggregates
-from combk.streams.state.store import AGGREGATES, USER
+from combk.streams.state.identities import Link
+from combk.streams.state.store import AGGREGATES, LINK, USER
 from combk.streams.state.users import UserStates
 from tests.support.wire import read, table
 
@@ -25,6 +27,7 @@ def _decode_changelog(broker: Broker) -> tuple[list[str], UserStates, Aggregates
             stored[record.partition, record.key[len(USER) :].decode()] = record.value
         elif record.key.startswith(AGGREGATES):
             aggregate_logs[record.partition].follow(record.key, record.value)
+    stored = {key: row for key, row in stored.items() if row}
     users, rows = [user for _, user in stored], UserStates.decode(list(stored.values()))
     aggregates = Aggregates.merge(
         [part for aggregate_log in aggregate_logs.values() for part in aggregate_log.parts()]
@@ -32,18 +35,32 @@ def _decode_changelog(broker: Broker) -> tuple[list[str], UserStates, Aggregates
     return users, rows, aggregates
 
 
+def _links(broker: Broker) -> dict[str, str]:
+    rows = table(broker, "changelog").items()
+    return {key[len(LINK) :].decode(): unpack(row, Link).user for key, row in rows if key.startswith(LINK)}
+
+
 def compare(broker: Broker, period: float) -> dict[str, int]:
-    clicks, bad = Counter(), Counter()
+    events, bad = [], Counter()
     for record in read(broker, "events"):
         try:
-            event = json.loads(record.value)
-            clicks[event["user"], event["item"], event["time"]] += 1
+            events.append(json.loads(record.value))
         except ValueError:
             bad[record.value] += 1
+    # An id only ever signs in as one other, so the order of the sign-ins does not matter.
+    sign_ins = {event["previous"]: event["user"] for event in events if "previous" in event}
+
+    def user_of(event: dict[str, object]) -> str:
+        user = event["user"]
+        while user in sign_ins:
+            user = sign_ins[user]
+        return user
+
+    clicks = Counter((user_of(each), each["item"], each["time"]) for each in events if "item" in each)
     windows = [json.loads(record.value) for record in read(broker, "served")]
     # An API writes a window again if it has not heard that Kafka has it.
     distinct = {window["request"]: window for window in windows}.values()
-    shown = Counter((each["user"], item, each["time"]) for each in distinct for item in each["items"])
+    shown = Counter((user_of(each), item, each["time"]) for each in distinct for item in each["items"])
     items = list({item for _, item, _ in clicks + shown})
     item_of = dict(zip(keys_of(items).tolist(), items, strict=True))
 
@@ -69,6 +86,8 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     groups = dict(zip(users, rows.groups.tolist(), strict=True)) if read(broker, "models") else {}
     counted = {
         "events/click": clicks.total(),
+        "events/identify": len(events) - clicks.total(),
+        "sign_ins": len(sign_ins),
         "rejected/malformed": bad.total(),
         "served/folded": found_shown.total(),
         "rejected/repeated": sum(len(window["items"]) for window in windows) - shown.total(),
@@ -76,7 +95,8 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     }
     versions = [json.loads(record.value)["version"] for record in read(broker, "kset")]
     return {
-        "records": clicks.total() + bad.total(),
+        "records": len(events) + bad.total(),
+        "sign_ins": len(sign_ins),
         "windows": len(distinct),
         "ksets": len(versions),
         "lost": (clicks + bad - found).total() + abs((shown - found_shown).total() - early),
@@ -84,6 +104,7 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
         "wrong_counters": sum(aggregates.counters.get(name, 0) != count for name, count in counted.items()),
         "wrong_sums": int((~np.isclose(sums, [trend[item] for item in items], rtol=1e-4, atol=1e-4)).sum()),
         "wrong_sizes": int((aggregates.group_sizes(len(sizes)) != sizes).sum()),
-        "wrong_assignments": sum(assigned.get(user) != group for user, group in groups.items()),
+        "wrong_assignments": sum(assigned.get(user) != groups.get(user) for user in {*assigned, *groups}),
+        "wrong_links": len(_links(broker).items() ^ sign_ins.items()),
         "versions_not_rising": sum(before >= after for before, after in pairwise(versions)),
     }

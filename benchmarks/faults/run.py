@@ -39,6 +39,7 @@ MISTAKES = (
     "wrong_sums",
     "wrong_sizes",
     "wrong_assignments",
+    "wrong_links",
     "versions_not_rising",
     "stalls",
 )

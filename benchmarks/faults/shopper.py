@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmarks.faults.bans import Answer, Outage, violates
-from benchmarks.faults.load import some_user
+from benchmarks.faults.load import some_id
 from benchmarks.faults.merchant import Merchant
 from benchmarks.faults.stack import Process, W
 
@@ -37,7 +37,7 @@ class Shopper:
                 for ban in self.merchant.bans:
                     if kset.asked > ban.acknowledged and ban.item not in kset.items:
                         ban.honoured.setdefault(self.api.label, kset.received)
-            window = self._ask(f"/v1/window?user=u{some_user(rng)}&preview={self.previewing}")
+            window = self._ask(f"/v1/window?user={some_id(rng)}&preview={self.previewing}")
             if window and not len(window.items) == len(set(window.items)) == W:
                 self.counts["short_windows"] += 1
                 log.debug("%s served the short window %s", self.api.label, window.items)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.faults.bans import Outage
-from benchmarks.faults.load import PARTITIONS, send_clicks
+from benchmarks.faults.load import PARTITIONS, send_events
 from benchmarks.faults.merchant import Merchant
 from benchmarks.faults.probe import Probe
 from benchmarks.faults.shopper import Shopper
@@ -40,7 +40,7 @@ class System:
         for name in services:
             self.stack.add(name)
         self._spawn("supervisor", self.stack.supervise)
-        self._spawn("load", partial(send_clicks, self.probe, seed, redeliver=self._unprotected))
+        self._spawn("load", partial(send_events, self.probe, seed, redeliver=self._unprotected))
         for api in self.stack.named("api"):
             self.shoppers[api] = Shopper(api, self.merchant, self._outages)
         for service in self.stack.services:

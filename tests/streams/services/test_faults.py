@@ -30,7 +30,7 @@ def test_nothing_is_lost_doubled_or_served_while_banned(broker, prefix, tmp_path
     services = ("worker", "worker", "selector", "trainer", "api")
     kafka = Broker(broker=broker, topic_prefix=prefix)
     figures = run(tmp_path, kafka, dict.fromkeys(SHORT, 1), services=services)
-    assert min(figures[name] for name in ("records", "windows", "bans", "answers")) > 0
+    assert min(figures[name] for name in ("records", "sign_ins", "windows", "bans", "answers")) > 0
     assert {name: figures[name] for name in MISTAKES} == dict.fromkeys(MISTAKES, 0)
 
 
