@@ -17,7 +17,8 @@ from ..streams.kafka.broker import Broker
 from ..streams.kafka.partitioner import partitions_of
 from ..streams.kafka.producer import TransactionalProducer
 from ..streams.kafka.reader import TopicReader
-from ..streams.records.events import Events
+from ..streams.records.events import IDENTIFY, Events
+from ..streams.records.headers import BACKFILL
 from ..streams.records.topics import CATALOGUE, EVENTS, REPLAYED
 from ..streams.services.topics import Topics
 from ..streams.state.dedup import DedupIndex
@@ -27,6 +28,7 @@ from .files.log.reader import Log
 _BATCH = 50_000  # events in one transaction, whose fingerprints fit one record
 _TICK_SECONDS = 0.5  # between the transactions of a paced replay
 _DIGEST = b"digest/"
+_HEADERS = ((BACKFILL, b""),)
 
 
 async def replay(
@@ -70,12 +72,18 @@ async def replay(
 
 
 async def send_events(producer: TransactionalProducer, events: Events, partitions: int) -> None:
-    """Send each event to its user's partition, inside the producer's open transaction."""
-    targets = partitions_of(events.user.tolist(), partitions)
+    """Send each event to its user's partition, inside the producer's open transaction.
+
+    A sign-in goes to that of the anonymous id, and so keeps its place among that id's events. All are marked
+    as a backfill, since the shop's live events may have begun.
+    """
+    keys = np.where(events.type == IDENTIFY, events.previous, events.user)
+    targets = partitions_of(keys.tolist(), partitions)
     for target in np.unique(targets).tolist():
-        share = events[targets == target]
-        records = zip(map(str.encode, share.user), share.encode(), strict=True)
-        await producer.send(EVENTS, target, ((key, value, ()) for key, value in records))
+        records = zip(
+            map(str.encode, keys[targets == target]), events[targets == target].encode(), strict=True
+        )
+        await producer.send(EVENTS, target, ((key, value, _HEADERS) for key, value in records))
 
 
 class _Pace:

@@ -107,9 +107,8 @@ class Partition:
         positions, events = plan.folded, replace(events, user=plan.users)
         if len(positions) < len(events):
             events = events[positions]
-        times, late = self._admit(
-            events, np.zeros(len(events), bool) if backfill is None else backfill[positions]
-        )
+        backfill = np.zeros(len(events), bool) if backfill is None else backfill[positions]
+        times, late = self._admit(events, backfill)
         rejects += [
             Reject(int(position), "late", f"`time` {iso(time)} is older than the idle limit")
             for position, time in zip(positions[late], times[late], strict=True)
@@ -120,7 +119,7 @@ class Partition:
         for share, step in plan.steps(positions):
             if len(share):
                 part = events if len(share) == len(events) else events[share]
-                rejects += self._fold(part, times[share], positions[share], broadcast)
+                rejects += self._fold(part, times[share], positions[share], broadcast, bool(backfill.any()))
             if step.removed:
                 self._remove({user: removal.carrier for user, removal in step.removed.items()})
             if merges := [each for each in step.merged if each.history]:
@@ -184,7 +183,9 @@ class Partition:
         )
         return times, late
 
-    def _fold(self, events: Events, times: Floats, positions: Indices, broadcast: Broadcast) -> list[Reject]:
+    def _fold(
+        self, events: Events, times: Floats, positions: Indices, broadcast: Broadcast, backfill: bool
+    ) -> list[Reject]:
         ids = events.user.tolist()
         places = {user: place for place, user in enumerate(dict.fromkeys(ids))}
         users, hashes = np.fromiter(map(places.__getitem__, ids), np.int64, len(ids)), keys_of(places)
@@ -202,7 +203,10 @@ class Partition:
         )
         active = np.unique(users[~folded.repeated])
         changed = folded.states if len(active) == len(keys) else folded.states.take(active)
-        self._write([keys[user] for user in active.tolist()], changed)
+        # A history's last entries are taken for its latest, which a backfill's are not.
+        self._write(
+            [keys[user] for user in active.tolist()], changed.in_time_order() if backfill else changed
+        )
         self._assign(keys, old, folded.states)
         self._deltas.append(folded.aggregates)
 

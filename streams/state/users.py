@@ -74,3 +74,13 @@ class UserStates:
 
     def take(self, users: Indices) -> "UserStates":
         return UserStates(self.headers.take(users), self.histories.take(users))
+
+    def in_time_order(self) -> "UserStates":
+        """The same states, with each history sorted by time."""
+        entries, owners = self.histories.entries, self.histories.owners
+        unsorted = owners[1:][(np.diff(entries["time"]) < 0) & (np.diff(owners) == 0)]
+        if not len(unsorted):
+            return self
+        headers, order = self.headers.copy(), np.lexsort((entries["time"], owners))
+        headers["weights"][unsorted] = 0  # their last pooling can no longer be worked out again
+        return UserStates(headers, Histories(self.histories.offsets, entries.take(order)))

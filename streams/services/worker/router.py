@@ -134,15 +134,15 @@ class Router:
         return routed
 
     def post(self, messages: Sequence[Message], outputs: Outputs) -> None:
-        """Add messages for other partitions to the outputs, in order."""
+        """Add messages to the outputs: in order, and before the events that follow them."""
         shares: dict[int, list[Message]] = {}
         targets = partitions_of([message.to for message in messages], self.partitions)
         for message, target in zip(messages, targets.tolist(), strict=True):
             shares.setdefault(target, []).append(message)
         for target, share in shares.items():
-            outputs.setdefault((REKEYED, target), []).extend(
+            outputs.setdefault((REKEYED, target), [])[:0] = [
                 (None, each, ()) for each in encode_messages(share)
-            )
+            ]
 
     def _sort(self, sources: Sequence[Source]) -> tuple[list[Source], list[Source], list[Message]]:
         """Return the shop's records, the API's, and the messages. `rekeyed` holds all three."""

@@ -231,13 +231,14 @@ def test_links_last_as_long_as_their_user_and_tombstones_for_the_idle_limit(shop
 
 
 def test_a_backfill_is_never_late_and_nobody_expires_until_it_has_ended(shop):
-    shop.send(*crowd(365 * DAY))
+    shop.send(*crowd(365 * DAY), click("dan", 365 * DAY))
+    shop.send(click("dan", 4), headers=[(BACKFILL, b"")])
     shop.send(click(ANN, 1), click(BOB, 2), headers=[(BACKFILL, b"")], partition=0)
     shop.send(click("eve", 3))
     shop.settle()
     shop.send(click(ANN, 364 * DAY), headers=[(BACKFILL, b"")])
     shop.settle()
-    assert (shop.times[BOB], shop.counters["rejected/late"]) == ([2], 1)
+    assert (shop.times[BOB], shop.times["dan"], shop.counters["rejected/late"]) == ([2], [4, 365 * DAY], 1)
     shop.send(*crowd(365 * DAY + 60 + BACKFILL_SECONDS))
     shop.settle()
     assert (shop.times[ANN], BOB in shop.times) == ([1, 364 * DAY], False)
