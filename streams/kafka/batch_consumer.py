@@ -7,50 +7,17 @@ in a rebalance. Here the caller chooses the offsets, and a dropped fetch is noti
 import asyncio
 import time
 from collections.abc import AsyncIterable, Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import (
-    IllegalStateError,
-    KafkaError,
-    KafkaTimeoutError,
-    NoOffsetForPartitionError,
-    OffsetOutOfRangeError,
-)
+from aiokafka.errors import KafkaTimeoutError
 
 from .broker import Broker
 from .compat.clients import REQUEST_SECONDS, Consumer
 from .compat.faust_app import faust_app, run_app
-from .reader import Record
+from .fetching import FETCH_BYTES, POLL_SECONDS, Cursor, Fetch, fetch_from, is_busy
 
-_POLL_SECONDS = 0.2
-_BUSY_RECORDS = 2000  # after a smaller fetch it waits a moment, so that a quiet stream comes in batches too
-_CONFIRM_SECONDS = 1.0  # an idle partition gives an empty fetch this often, which shows up a dropped one
 REJOIN_SECONDS = 45  # past the session time-out, after which a consumer with no heartbeat is replaced
-
-
-@dataclass(eq=False)
-class _Cursor:
-    fetched: int  # moved by the consumer's thread
-    delivered: int  # moved by the agent
-    sent_at: float = 0.0
-
-
-@dataclass(frozen=True)
-class Fetch:
-    """The records from offset `start` up to `end`. Commit markers and aborted records take offsets too."""
-
-    topic: str  # without the prefix
-    partition: int
-    records: list[Record]
-    start: int
-    end: int
-    latest: int  # where the committed records of the partition end
-    asked_at: float  # when the broker was asked for that
-    missing: bool  # Kafka no longer has offset `start`, and reading goes on from `end`
-    cursor: _Cursor
 
 
 class BatchConsumer:
@@ -62,7 +29,7 @@ class BatchConsumer:
         self.paused: set[int] = set()
         self._broker, self._session_timeout = broker, session_timeout
         self._names = {broker.topic(topic): topic for topic in topics}
-        self._cursors: dict[TopicPartition, _Cursor] = {}
+        self._cursors: dict[TopicPartition, Cursor] = {}
         self._rebalancing, self._busy = True, False
         self._heartbeat_at = self._connected_at = 0.0
 
@@ -99,7 +66,7 @@ class BatchConsumer:
         """Start fetching a partition of each topic from these offsets."""
         self.paused.discard(partition)
         for topic, offset in offsets.items():
-            self._cursors[TopicPartition(self._broker.topic(topic), partition)] = _Cursor(offset, offset)
+            self._cursors[TopicPartition(self._broker.topic(topic), partition)] = Cursor(offset, offset)
 
     def close(self, partition: int) -> None:
         for topic in self._names:
@@ -111,7 +78,7 @@ class BatchConsumer:
         if self._cursors.get(tp) is not cursor:
             return False
         if fetch.start != cursor.delivered:
-            self._cursors[tp] = _Cursor(cursor.delivered, cursor.delivered)
+            self._cursors[tp] = Cursor(cursor.delivered, cursor.delivered)
             return False
         cursor.delivered = fetch.end
         return True
@@ -130,7 +97,7 @@ class BatchConsumer:
             heartbeat_interval_ms=int(1000 * min(1.0, self._session_timeout / 4)),
             # A request to join waits for the other members, for up to a session time-out.
             request_timeout_ms=int(1000 * max(self._session_timeout + 3, REQUEST_SECONDS)),
-            max_partition_fetch_bytes=2 * 2**20,
+            max_partition_fetch_bytes=FETCH_BYTES,
         )
 
     def check(self, consumer: Consumer) -> None:
@@ -142,7 +109,7 @@ class BatchConsumer:
 
     async def fetch(self, consumer: Consumer) -> dict[TopicPartition, Fetch]:
         if not self._busy:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         self._busy, assignment = False, consumer.current_assignment()
         if not (assignment and assignment.active):
             return {}
@@ -151,47 +118,6 @@ class BatchConsumer:
             for tp, cursor in self._cursors.copy().items()
             if tp in assignment.tps and tp.partition not in self.paused
         }
-        for tp, cursor in cursors.items():
-            if consumer.known_position(tp) != cursor.fetched:
-                consumer.seek(tp, cursor.fetched)
-        records, missing = await self._poll(consumer, cursors) if cursors else ({}, set())
-        if not assignment.active:  # a rebalance has reset the positions meanwhile
-            return {}
-        self._busy = sum(map(len, records.values())) >= _BUSY_RECORDS
-        fetches, now = {}, time.monotonic()
-        for tp, cursor in cursors.items():
-            end, latest = consumer.known_position(tp), consumer.last_stable_offset(tp)
-            confirm = latest is not None and now > cursor.sent_at + _CONFIRM_SECONDS
-            if end is not None and (end != cursor.fetched or confirm):
-                fetches[tp] = Fetch(
-                    topic=self._names[tp.topic],
-                    partition=tp.partition,
-                    records=records.get(tp, []),
-                    start=cursor.fetched,
-                    end=end,
-                    latest=max(end, latest or 0),
-                    asked_at=consumer.client.fetched_at.get(tp, 0.0),
-                    missing=tp in missing,
-                    cursor=cursor,
-                )
-                cursor.fetched, cursor.sent_at = end, now
+        fetches = await fetch_from(consumer, cursors, {tp: self._names[tp.topic] for tp in cursors})
+        self._busy = is_busy(fetches.values())
         return fetches
-
-    async def _poll(
-        self, consumer: Consumer, cursors: Mapping[TopicPartition, _Cursor]
-    ) -> tuple[dict[TopicPartition, list[Record]], set[TopicPartition]]:
-        """Return records, and the partitions that had to move to an offset that Kafka has."""
-        try:
-            async with asyncio.timeout(2):  # in a rebalance it waits, perhaps on a consumer that is replaced
-                return await consumer.getmany(*cursors, timeout_ms=1000 * _POLL_SECONDS), set()
-        except (NoOffsetForPartitionError, TimeoutError):  # after a rebalance, until the next seek
-            pass
-        except OffsetOutOfRangeError as error:
-            [(tp, offset)] = error.args[0].items()
-            with suppress(KafkaError, IllegalStateError):  # the next poll tries again
-                first = (await consumer.beginning_offsets([tp]))[tp]
-                last = (await consumer.end_offsets([tp]))[tp]
-                if offset == cursors[tp].fetched and not first <= offset <= last:
-                    consumer.seek(tp, first if offset < first else last)
-                    return {}, {tp}
-        return {}, set()

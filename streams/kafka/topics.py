@@ -56,14 +56,7 @@ class TopicState:
 def describe(admin: KafkaAdminClient, broker: Broker, names: Iterable[str]) -> dict[str, TopicState]:
     """Those of the topics that exist. Raises a passing KafkaError while one is half made."""
     wanted = {broker.topic(name): name for name in names}
-    found = {}
-    for topic in admin.describe_topics(list(wanted)):
-        if (error := errors.for_code(topic["error_code"])) is errors.NoError:
-            if not topic.get("topic_id"):
-                raise ValueError(f"Kafka at {broker.broker} is too old: combk needs {OLDEST_BROKER} or later")
-            found[topic["name"]] = topic
-        elif error is not errors.UnknownTopicOrPartitionError:
-            raise error(topic["name"])
+    found = _existing(admin, broker, list(wanted))
     keys = dict.fromkeys(_READ_SETTINGS)
     resources = [ConfigResource(ConfigResourceType.TOPIC, name, keys) for name in found]
     configs = admin.describe_configs(resources, config_filter="all")["topic"] if resources else {}
@@ -74,6 +67,12 @@ def describe(admin: KafkaAdminClient, broker: Broker, names: Iterable[str]) -> d
         settings = {key: each["value"] for key, each in configs[name].items() if each["value"] is not None}
         states[wanted[name]] = TopicState(str(topic["topic_id"]), len(topic["partitions"]), settings)
     return states
+
+
+def look_up(admin: KafkaAdminClient, broker: Broker, topic: str) -> tuple[str, int] | None:
+    """The id of a topic with this full name, and its number of partitions. It needs only the ACL Describe."""
+    found = _existing(admin, broker, [topic]).get(topic)
+    return (str(found["topic_id"]), len(found["partitions"])) if found else None
 
 
 def ensure(admin: KafkaAdminClient, broker: Broker, specs: Mapping[str, TopicSpec]) -> dict[str, TopicState]:
@@ -142,6 +141,18 @@ class TopicMonitor:
         admin, self._admin = self._admin, None
         if admin:
             admin.close()
+
+
+def _existing(admin: KafkaAdminClient, broker: Broker, topics: list[str]) -> dict[str, dict[str, Any]]:
+    found = {}
+    for topic in admin.describe_topics(topics):
+        if (error := errors.for_code(topic["error_code"])) is errors.NoError:
+            if not topic.get("topic_id"):
+                raise ValueError(f"Kafka at {broker.broker} is too old: combk needs {OLDEST_BROKER} or later")
+            found[topic["name"]] = topic
+        elif error is not errors.UnknownTopicOrPartitionError:
+            raise error(topic["name"])
+    return found
 
 
 def _policy(spec: TopicSpec) -> dict[str, str]:

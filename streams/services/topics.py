@@ -9,9 +9,9 @@ from ..kafka.admin import with_admin
 from ..kafka.broker import Broker
 from ..kafka.errors import plain_errors
 from ..kafka.producer import BATCH_BYTES
-from ..kafka.topics import TopicMonitor, TopicSpec, TopicState, describe, ensure, has_records
+from ..kafka.topics import TopicMonitor, TopicSpec, TopicState, describe, ensure, has_records, look_up
 from ..records import topics
-from ..records.topics import ASSIGNMENTS, CATALOGUE, CHANGELOG, EVENTS, REKEYED, RULES, SERVED
+from ..records.topics import ASSIGNMENTS, CATALOGUE, CHANGELOG, EVENTS, REKEYED, RULES, SERVED, STOCK
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,14 @@ _LOGS = (EVENTS, SERVED, REKEYED, topics.DEAD_LETTERS, topics.EFFECTS)
 _TABLES = (
     *(CHANGELOG, ASSIGNMENTS, topics.KSET, CATALOGUE, RULES, topics.MODELS, topics.SHELVES),
     *(topics.CONTROL, topics.PROPOSALS, topics.REPLAYED, topics.SETTINGS),
-    *(topics.KSETS, topics.STOCK, topics.REVISIONS),
+    *(topics.KSETS, STOCK, topics.REVISIONS),
 )
 _BY_USER = (EVENTS, SERVED, REKEYED, CHANGELOG, ASSIGNMENTS)
 _SMALL = (
     EVENTS,
     topics.EFFECTS,
     topics.SETTINGS,
-    topics.STOCK,
+    STOCK,
     RULES,
 )  # no service writes large batches there
 _TABLE_SETTINGS = {
@@ -59,6 +59,21 @@ def ensure_topics(broker: Broker) -> Topics:
     _check_partitions(broker, states)
     _warn_of_risks(broker, states)
     return Topics(broker, states)
+
+
+def check_events_topic(broker: Broker, topic: str) -> None:
+    """Refuse a name that workers could not read as the shop's own topic. Call it before `ensure_topics`."""
+    if topic in map(broker.topic, (*_LOGS, *_TABLES)):
+        raise ValueError(
+            f"--events-topic {topic} is also the name of a topic that combk keeps and may alter: "
+            "give combk's topics a --topic-prefix of their own"
+        )
+    with plain_errors(broker):
+        if not with_admin(broker, lambda admin: look_up(admin, broker, topic)):
+            raise ValueError(
+                f"--events-topic {topic} does not exist at {broker.broker}: "
+                "give its full name, since it takes no prefix and combk never creates it"
+            )
 
 
 def _specs(partitions: int) -> dict[str, TopicSpec]:
@@ -93,11 +108,11 @@ def _check_partitions(broker: Broker, states: dict[str, TopicState]) -> None:
                 f"{broker.topic(name)} has {states[name].partitions}: users cannot move between partitions, "
                 "so make the numbers equal if the topics are new, or choose a new --topic-prefix"
             )
-    for name in (CATALOGUE, RULES):  # the shop writes these by key, and `combk load` to the first partition
+    for name in (CATALOGUE, RULES, STOCK):  # the shop writes these by key, and combk to the first partition
         if states[name].partitions != 1:
             raise ValueError(
                 f"topic {broker.topic(name)} has {states[name].partitions} partitions, so an old record "
-                "could undo a new one: delete it, let combk make it with one, and run `combk load` again"
+                "could undo a new one: delete it, let combk make it with one, and send its records again"
             )
 
 

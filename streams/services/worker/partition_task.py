@@ -7,6 +7,7 @@ then reads the changelog, and goes on from the offsets in it.
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -20,8 +21,10 @@ from aiokafka.errors import KafkaError
 
 from ....models.codec import pack, unpack
 from ...ingest.partition import SWEEP_ROWS, Partition
-from ...kafka.batch_consumer import BatchConsumer, Fetch
+from ...kafka.batch_consumer import BatchConsumer
 from ...kafka.errors import is_fatal
+from ...kafka.external_consumer import ExternalConsumer, Stream
+from ...kafka.fetching import Fetch
 from ...kafka.producer import OutgoingRecord, TransactionalProducer
 from ...kafka.reader import RecordBatch, TopicReader
 from ...kafka.topics import TopicMonitor
@@ -46,6 +49,7 @@ SOURCES = (SERVED, REKEYED, EVENTS)
 FULL_EVENTS, FULL_BYTES = 50_000, 32 * 2**20
 
 _STUCK_MINUTES = 15
+_LIST_OF_IDS = re.compile(rb'"items"\s*:\s*\[\s*["\d]')
 
 _T = TypeVar("_T")
 
@@ -54,9 +58,13 @@ class Position(msgspec.Struct, frozen=True):
     """The changelog row that says which records the other rows reflect."""
 
     topic_ids: dict[str, str]
-    offsets: dict[str, int]
+    offsets: dict[str, int]  # by topic, or by the key of an external stream
     kset_version: int | None = None  # the K-set that clicks were last counted against
     served_filter: ServedFilter = ServedFilter()
+
+    @property
+    def own_offsets(self) -> dict[str, int]:
+        return {topic: self.offsets[topic] for topic in SOURCES}
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class WorkerContext:
     """What the partition tasks in one worker share."""
 
     consumer: BatchConsumer
+    external: ExternalConsumer  # of the shop's own topic
     monitor: TopicMonitor
     directory: StateDirectory
     broadcast_view: BroadcastView
@@ -100,10 +109,18 @@ class PartitionTask:
     @property
     def metrics(self) -> PartitionMetrics | None:
         """What has been committed, and how far that lags. None until the partition is being folded."""
-        if self._counters is None or len(self._latest) < len(SOURCES):
+        if self._counters is None or not self._latest.keys() >= {*self._topics}:
             return None
-        lags = (max(0, end - self._position.offsets[topic]) for topic, (end, _) in self._latest.items())
-        return PartitionMetrics(self._counters, sum(lags))
+        lags = (self._latest[topic][0] - self._position.offsets.get(topic, 0) for topic in self._topics)
+        return PartitionMetrics(self._counters, sum(max(0, lag) for lag in lags))
+
+    @property
+    def restoring(self) -> bool:
+        return self._counters is None
+
+    @property
+    def _topics(self) -> list[str]:
+        return [*SOURCES, *(stream.key for stream in self._context.external.streams(self.number))]
 
     @property
     def _router(self) -> Router:
@@ -113,7 +130,7 @@ class PartitionTask:
     def problems(self) -> list[str]:
         if self.metrics is None:
             return [f"partition {self.number} is not being folded yet"]
-        oldest = min(self._checkpointed_at, *(asked_at for _, asked_at in self._latest.values()))
+        oldest = min(self._checkpointed_at, *(self._latest[topic][1] for topic in self._topics))
         stalled = time.time() > oldest + self._context.checkpoint_seconds + STALE_SECONDS
         return [f"partition {self.number} is stalled"] if stalled else []
 
@@ -124,8 +141,9 @@ class PartitionTask:
         self._waiting.append(fetch)
         values = b"".join([record.value or b"" for record in fetch.records])
         self._bytes += len(values)
-        # A list gives an event for each item, and its commas bound their number without decoding it.
-        self._events += len(fetch.records) + (values.count(b",") if b'"items"' in values else 0)
+        # A list gives an event for each item. Braces and commas bound their number without decoding it.
+        self._events += max(len(fetch.records), values.count(b"{"))
+        self._events += values.count(b",") if _LIST_OF_IDS.search(values) else 0
         if self._bytes >= FULL_BYTES or self._events >= FULL_EVENTS:
             self._context.consumer.paused.add(self.number)
             self._due.set()
@@ -160,7 +178,8 @@ class PartitionTask:
                 self._counters, self._latest = dict(partition.counters), {}
                 self._waiting, self._events, self._bytes = [], 0, 0
                 self._checkpointed_at = time.time()
-                context.consumer.open(self.number, self._position.offsets)
+                context.consumer.open(self.number, self._position.own_offsets)
+                context.external.open(self.number, self._position.offsets)
                 while not self._leaving:
                     due_at = self._next_checkpoint()
                     self._due.clear()
@@ -174,6 +193,7 @@ class PartitionTask:
             raise
         finally:
             context.consumer.close(self.number)
+            context.external.close(self.number)
             self._counters = None
             context.thread.submit(self._close, damaged)
 
@@ -232,7 +252,7 @@ class PartitionTask:
             if producer.starts[changelog] != restored_to:  # the restore read from a stale leader
                 raise KafkaError("the changelog goes on past what was restored")
             # Only for tools that watch a group's lag.
-            await producer.send_offsets(context.consumer.group, self.number, position.offsets)
+            await producer.send_offsets(context.consumer.group, self.number, position.own_offsets)
         self._position, self._counters = position, dict(partition.counters)
         await context.call(lambda: local.write(rows, producer.ends[changelog], whole=True))
 
@@ -243,11 +263,12 @@ class PartitionTask:
         context, position = self._context, self._position
         broadcast = context.broadcast_view.broadcast
         partition.configure(context.settings)
-        sources = {topic: Source(self._broker.topic(topic), self.number, []) for topic in SOURCES}
+        topics = (*SOURCES, *(fetch.topic for fetch in fetches))
+        sources = {topic: Source(*self._place(topic), []) for topic in topics}
         for fetch in fetches:
             sources[fetch.topic].records.extend(fetch.records)
             if fetch.missing and fetch.start:
-                log.error("Kafka has lost offset %d of %s-%d", fetch.start, fetch.topic, self.number)
+                log.error("Kafka has lost offset %d of %s-%d", fetch.start, *self._place(fetch.topic))
                 partition.count({"missing": abs(fetch.end - fetch.start)})
         outputs: Outputs = {}
         served_filter, router = position.served_filter, self._router
@@ -273,13 +294,18 @@ class PartitionTask:
         position, snapshot = self._position, broadcast.snapshot
         if snapshot is None or (version := snapshot.kset.version) == position.kset_version:
             return position, []
+        places = {topic: self._place(topic) for topic in self._topics if topic != SERVED}  # it has no clicks
         effects = (
-            Effect(self.number, self._broker.topic(topic), at, version)
-            for topic, at in position.offsets.items()
-            if topic != SERVED  # it holds no clicks
+            Effect(number, name, position.offsets.get(topic, 0), version)
+            for topic, (name, number) in places.items()
         )
         records: list[OutgoingRecord] = [(None, msgspec.json.encode(effect), ()) for effect in effects]
         return msgspec.structs.replace(position, kset_version=version), records
+
+    def _place(self, topic: str) -> tuple[str, int]:
+        """The full name and the partition behind a fetch's topic."""
+        stream = Stream.of(topic)
+        return (stream.topic, stream.partition) if stream else (self._broker.topic(topic), self.number)
 
     def _open(self, end: int) -> LocalStore:
         path, changelog = self._context.directory.path(self.number), self._context.monitor.states[CHANGELOG]

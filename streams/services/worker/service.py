@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from ...kafka.batch_consumer import BatchConsumer, Fetch
+from ...kafka.batch_consumer import BatchConsumer
+from ...kafka.external_consumer import ExternalConsumer
+from ...kafka.fetching import Fetch
 from ...kafka.topics import TopicMonitor
 from ...metrics.worker import PartitionMetrics
-from ...records.topics import CHANGELOG
+from ...records.topics import CHANGELOG, EVENTS
 from ...settings import Settings
 from ..view_runner import ViewRunner
 from ..views import BroadcastView, SettingsView
@@ -30,12 +32,22 @@ class Worker:
         checkpoint_seconds: float,
         session_timeout: float,
     ) -> None:
+        consumer, settings_view = (
+            BatchConsumer(monitor.broker, "worker", SOURCES, session_timeout),
+            SettingsView(),
+        )
         self._context = context = WorkerContext(
-            consumer=BatchConsumer(monitor.broker, "worker", SOURCES, session_timeout),
+            consumer=consumer,
+            external=ExternalConsumer(
+                monitor.broker,
+                monitor.states[EVENTS].partitions,
+                lambda: settings_view.stored.values.get("events_topic"),
+                consumer.paused,
+            ),
             monitor=monitor,
             directory=StateDirectory(state, monitor.states[CHANGELOG].id),
             broadcast_view=BroadcastView(),
-            settings_view=SettingsView(),
+            settings_view=settings_view,
             thread=ThreadPoolExecutor(1, "fold"),
             own_settings=settings,
             checkpoint_seconds=checkpoint_seconds,
@@ -52,10 +64,11 @@ class Worker:
             while not self._views.caught_up():
                 await asyncio.sleep(0.05)
             tasks.create_task(self._context.consumer.run(self._changed.set, self._on_fetch))
+            tasks.create_task(self._context.external.run(self._offer))
             await self._manage()
 
     def problems(self) -> list[str]:
-        found = self._views.problems() + self._context.consumer.problems()
+        found = self._views.problems() + self._context.consumer.problems() + self._context.external.problems()
         if self._assigned != self._tasks.keys():
             found.append("partitions are moving")
         return found + [problem for task, _ in self._tasks.values() for problem in task.problems()]
@@ -71,7 +84,10 @@ class Worker:
         return self._context.consumer.assigned & set(range(self._context.partitions))
 
     def _on_fetch(self, fetch: Fetch) -> None:
-        self._tasks[fetch.partition][0].offer(fetch)
+        self._offer(fetch.partition, fetch)
+
+    def _offer(self, number: int, fetch: Fetch) -> None:
+        self._tasks[number][0].offer(fetch)
 
     async def _manage(self) -> None:
         """Keep one task for each assigned partition, and raise what any of them raises.
@@ -109,7 +125,7 @@ class Worker:
         tasks, running = zip(*(self._tasks[number] for number in numbers), strict=True)
         for task, each in zip(tasks, running, strict=True):
             task.leave()
-            if task.metrics is None:  # it is still restoring
+            if task.restoring:
                 each.cancel()
         await asyncio.wait(running, timeout=_LEAVE_SECONDS)
         for each in running:
