@@ -25,10 +25,12 @@ MAX_UNPACKED = 2**30  # bytes
 MAX_CELLS = 50_000_000  # from A1 to a sheet's last value: the library holds the empty ones too
 _EXACT = 10**15  # a spreadsheet keeps 15 digits of a number
 _WIDE = re.compile(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>')
-# A formula that a program wrote, and no spreadsheet has calculated. Empty text is a result.
-_UNCALCULATED = re.compile(
-    rb'<c r="([A-Z]+)(\d+)"(?![^>]* t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+# A formula whose stored result is nothing or 0, unless it is text or the total of its own column.
+_FORMULA = re.compile(
+    rb'<c r="([A-Z]+)(\d+)"(?![^>]* t="str")[^>]*><f(?![^<]*>[A-Z]+\((?:\d+,)?\1\d+:\1\d+\)<)'
+    rb"[^<]*(?:</f>)?(?:<v ?/>|<v>(0?)</v>)?</c>"
 )
+_MERGED_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 
 Rows = list[list[Any]]
 
@@ -56,7 +58,7 @@ def read_workbook(source: Source, columns: Matcher, sheet: str | None, remedy: s
     rows = sheets[name]
     chosen = columns.match(list(map(_text, rows[top])))
     for (row, column), cell in uncalculated.items():
-        if top < row < len(rows) and column in chosen.values() and rows[row][column] == "":
+        if top < row < len(rows) and column in chosen.values() and rows[row][column] in ("", 0):
             raise ValueError(
                 f"the formula in {cell} has no result: open the file in a spreadsheet, and save it"
             )
@@ -66,28 +68,35 @@ def read_workbook(source: Source, columns: Matcher, sheet: str | None, remedy: s
 
 
 def _inspect(source: Source) -> dict[tuple[int, int], str]:
-    """Refuse an archive that is too large to open. Return the place and name of each uncalculated formula."""
-    uncalculated = {}
-    for sheet in _sheets_as_xml(source):
-        last = sheet.rfind(b'<c r="', 0, max(sheet.rfind(b"</c>"), 0))
-        height = re.match(rb'<c r="[A-Z]+(\d+)', sheet[last : last + 20])
-        width = max(map(_column_number, set(_WIDE.findall(sheet))), default=26)
-        if height and int(height[1]) * width > MAX_CELLS:
-            raise ValueError(f"a sheet spans more than the limit of {MAX_CELLS:,} cells: save it as CSV")
-        for letters, row in _UNCALCULATED.findall(sheet) if b"<f" in sheet else ():
-            uncalculated[int(row) - 1, _column_number(letters) - 1] = (letters + row).decode()
-    return uncalculated
+    """Refuse what the library would misread or choke on. Return the formulas that have no result yet."""
+    if not source.starts_with(b"PK"):
+        return {}
+    with zipfile.ZipFile(source.path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
+            raise ValueError(f"it unpacks to more than the limit of {MAX_UNPACKED:,} bytes: save it as CSV")
+
+        def parts(pattern: str) -> Iterator[bytes]:
+            return (archive.read(name) for name in archive.namelist() if re.fullmatch(pattern, name))
+
+        if any(map(_MERGED_ROWS.search, parts(r"content\.xml"))):
+            raise ValueError("it has cells that are merged over rows: unmerge them, or save it as .xlsx")
+        # A program that writes formulas stores no result or 0, and asks the spreadsheet to calculate them.
+        stale = any(b'fullCalcOnLoad="1"' in part for part in parts(r"xl/workbook\.xml"))
+        uncalculated = {}
+        for sheet in parts(r"xl/worksheets/[^/]+\.xml"):
+            _check_span(sheet)
+            for letters, row, zero in _FORMULA.findall(sheet) if b"<f" in sheet else ():
+                if stale or not zero:
+                    uncalculated[int(row) - 1, _column_number(letters) - 1] = (letters + row).decode()
+        return uncalculated
 
 
-def _sheets_as_xml(source: Source) -> Iterator[bytes]:
-    if source.starts_with(b"PK"):
-        with zipfile.ZipFile(source.path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-                raise ValueError(
-                    f"it unpacks to more than the limit of {MAX_UNPACKED:,} bytes: save it as CSV"
-                )
-            names = (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name))
-            yield from map(archive.read, names)
+def _check_span(sheet: bytes) -> None:
+    last = sheet.rfind(b'<c r="', 0, max(sheet.rfind(b"</c>"), 0))
+    height = re.match(rb'<c r="[A-Z]+(\d+)', sheet[last : last + 20])
+    width = max(map(_column_number, set(_WIDE.findall(sheet))), default=26)
+    if height and int(height[1]) * width > MAX_CELLS:
+        raise ValueError(f"a sheet spans more than the limit of {MAX_CELLS:,} cells: save it as CSV")
 
 
 def _column_number(letters: bytes) -> int:
@@ -108,7 +117,7 @@ def _rows(book: CalamineWorkbook, name: str) -> Rows:
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         merged = sheet.merged_cell_ranges
-    except MergedCellsNotSupported:  # OpenDocument
+    except MergedCellsNotSupported:  # OpenDocument, which `_inspect` has checked
         sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     rows: Rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (top, left), (bottom, _) in merged:
@@ -118,14 +127,14 @@ def _rows(book: CalamineWorkbook, name: str) -> Rows:
 
 
 def _header_row(rows: Rows, columns: Matcher) -> int | None:
-    """Of a header in several rows, such as groups above names, the last counts."""
-    top = None
-    for number, row in enumerate(rows[:HEADER_LINES]):
-        if not columns.missing(list(map(_text, row))):
-            top = number
-        elif top is not None:
-            break
-    return top
+    """Of a header whose names are merged over several rows, as beside groups of names, the last counts."""
+    texts = [list(map(_text, row)) for row in rows[:HEADER_LINES]]
+    for top, names in enumerate(texts):
+        if not columns.missing(names):
+            below = texts[top + 1] if top + 1 < len(texts) else []
+            if columns.missing([name for name, same in zip(names, below, strict=False) if name == same]):
+                return top
+    return None
 
 
 def _text(cell: Any) -> str:

@@ -24,6 +24,7 @@ from .layouts import stem
 
 T = TypeVar("T")
 _CELL = "cell."  # keeps a file's names apart from `line` and `part`
+_UNNAMED = "unnamed column "
 _OWN = ("encoding", "separator", "decimal", "time_format")
 
 
@@ -68,6 +69,8 @@ class Header:
                 met.add(column)
                 self.names.setdefault(column, " ".join(name.split()))
                 chosen |= {_CELL + column: position} if wanted else {}
+            else:
+                chosen[f"{_UNNAMED}{position + 1}"] = position
         return chosen
 
     def complaint(self, header: Sequence[str]) -> str:
@@ -188,9 +191,10 @@ def read_cells(path: str | Path, reading: ReadOptions, header: Header, sheet: st
         raise ValueError(str(next(iter(rejects.values()))))
     if not sum(map(len, tables)):
         raise ValueError(f"{path} is empty: it needs a header with the column `{header.key}`, and rows")
-    return Cells(
-        pa.concat_tables(tables, promote_options="default"), header.names, list(parts), typed, sheet_read
-    )
+    table = pa.concat_tables(tables, promote_options="default")
+    unnamed = [name for name in table.column_names if name.startswith(_UNNAMED)]
+    names = header.names | {name: name for name in unnamed if table[name].null_count < len(table)}
+    return Cells(table.drop_columns(unnamed), names, list(parts), typed, sheet_read)
 
 
 def _read(
@@ -218,7 +222,9 @@ def _part_codes(
         return parts.setdefault(Part(source.name, frozenset(columns)), len(parts))
 
     if keys is None:
-        return [code(name.removeprefix(_CELL) for name in table.column_names if name != "line")] * len(table)
+        return [
+            code(name.removeprefix(_CELL) for name in table.column_names if name.startswith(_CELL))
+        ] * len(table)
     codes = {names: code(map(plain, names)) for names in dict.fromkeys(map(tuple, keys))}
     return [codes[tuple(names)] for names in keys]
 

@@ -133,6 +133,10 @@ class Interpreter:
                 self._refuse_if_suspect(column, meaning)
             ours = renamed.get(stem(name)) or re.sub(r"_\(product\.metafields\..*", "", column)
             meaning.features[column if ours in meaning.features else ours] = column
+        if "tracker" in meaning.fields and "stock" not in meaning.fields:
+            meaning.warnings.append(
+                "it holds no stock, as from a shop with several locations: load the inventory export too"
+            )
         return meaning
 
     def _fields(self, key: str) -> dict[str, list[str]]:
@@ -153,8 +157,8 @@ class Interpreter:
                         if name in _ALL_COUNT
                         else self._first(name, free, fields)
                     )
-                if free and name not in fields:
-                    fields[name] = free
+                if free and (name not in fields or (name in _ALL_COUNT and name not in self._given)):
+                    fields[name] = [*fields.get(name, ()), *free]
         if "stock" not in self._given and "available" not in self._given:
             for column in filter(self._is_count, fields.get("available", ())):
                 fields |= {

@@ -76,7 +76,7 @@ def other_rows(cells: Cells, key: str, known: Set[str]) -> Iterator[tuple[int, s
         elif text == cells.names[key]:
             yield row, "a repeat of the header"
         elif not filled[row] and (
-            (" " in text and not spaced) or (not wordy and re.fullmatch(r"\D{4,}", text))
+            (" " in text and not spaced) or (not wordy and re.fullmatch(r"\D{4,}|\W+", text))
         ):
             yield row, "a heading or a note"
 
@@ -108,7 +108,7 @@ def _ungrouped(text: str) -> str:
 
 
 def _as_seen(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u200b", "").strip()
+    return unicodedata.normalize("NFKC", text).replace("\u200b", "").strip()
 
 
 def _first_digits(text: str) -> str:

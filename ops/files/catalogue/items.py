@@ -85,7 +85,7 @@ def collect(
             groups[name].append(fields)
         elif meaning.layout is not PLAIN:
             account.leave_out(cells.line(row), f"a product or variant with no {key}")
-        elif len(held := cells.row(row)) == 1 and held[0][0].isalpha():
+        elif _is_note(cells, row):
             account.leave_out(cells.line(row), "a heading or a note")
         else:
             raise ValueError(f"{cells.place(row)}: `{key}` is empty, and every row needs an id")
@@ -103,6 +103,12 @@ def collect(
             account.warnings.append(f"the last row counts where an item has several: {examples(repeated)}")
     merge = variants.joined if join else _last
     return {name: group[0] if len(group) == 1 else merge(group) for name, group in groups.items()}
+
+
+def _is_note(cells: Cells, row: int) -> bool:
+    """Whether a row with no id holds just a few words. The first row may be the rest of the header."""
+    held = cells.row(row)
+    return len(held) <= 1 and all(text[0].isalpha() for text in held) and bool(row or held)
 
 
 def _last(rows: Sequence[Fields]) -> Fields:

@@ -44,7 +44,7 @@ def stem(column: str) -> str:
 
 def word(text: str) -> str:
     """The form in which words are compared: `Out of stock`, `out_of_stock` and schema.org's are one."""
-    return re.sub(r"^https?://schema\.org/|(?<=\w)[\s_-]+|\.0$", "", text.lower())
+    return re.sub(r"^https?://schema\.org/|(?<=\w)[\s_-]+|\.0$", "", text.strip().lower())
 
 
 def _meaning(true: str, false: str) -> dict[str, bool]:
@@ -66,4 +66,4 @@ def layout_of(header: Iterable[str]) -> Layout:
     known = (
         each for each in LAYOUTS.values() if any(held >= set(map(stem, names)) for names in each.signatures)
     )
-    return next(known, PLAIN)
+    return PLAIN if "item" in held else next(known, PLAIN)

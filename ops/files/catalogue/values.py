@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial
@@ -65,7 +66,12 @@ def feature(text: str) -> str | None:
         return text.lower()
     if (entries := _list(text)) is not None:
         return ", ".join(entries) or None
-    return None if SPREADSHEET_ERROR.match(text) else text
+    return None if SPREADSHEET_ERROR.match(text) else _tidy(text) or None
+
+
+def _tidy(text: str) -> str:
+    """Make texts that look alike equal, so that a rule which names one finds the other."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def _either(first: Any, second: Any) -> Any:
@@ -90,14 +96,14 @@ def _list(text: str) -> list[str] | None:
         entries = ast.literal_eval(text) if text.startswith("['") else msgspec.json.decode(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
-    return [str(each).strip() for each in entries if each not in (None, "")]
+    return [_tidy(str(each)) for each in entries if each not in (None, "")]
 
 
 def _categories(text: str, *, several: bool) -> tuple[str, ...] | None:
     entries = _list(text)
     if entries is None:
         entries = re.split(r"(?<!\\),|[;|](?<!&amp;)", text) if several else [text]
-    return tuple(dict.fromkeys(filter(None, (each.replace("\\,", ",").strip() for each in entries)))) or None
+    return tuple(dict.fromkeys(filter(None, (_tidy(each.replace("\\,", ",")) for each in entries)))) or None
 
 
 def _first_link(text: str) -> str | None:
@@ -142,6 +148,7 @@ class _Reader:
             stem(theirs) in map(stem, layout.lists + PLAIN.lists) or self._reading.layout.several_categories
         )
         readers = {
+            "name": _tidy,
             "cost": self._amount,
             "value": self._amount,
             "stock": self._stock,

@@ -78,6 +78,13 @@ def test_shopify_by_product_where_the_known_ids_are_handles(read, header):
     assert (tee.link, tee.features["size"]) == ("/products/tee", "S, M, L")
 
 
+def test_shopifys_inventory_export_adds_up_its_locations(read):
+    header = "Handle,Title,Option1 Value,SKU,Location,Available (not editable),On hand (current)\n"
+    rows = "tee,Tee,S,T-S,Shop,2,3\ntee,Tee,S,T-S,Depot,5,5\n"
+    rows += "tee,Tee,M,T-M,Shop,0,1\ntee,Tee,M,T-M,Depot,not stocked,\n"
+    assert {name: item.stock for name, item in read(header + rows).items(0).items()} == {"T-S": 7, "T-M": 0}
+
+
 def test_columns_added_to_an_export_are_read_and_hold_for_every_variant(read):
     text = "Handle,Title,Variant SKU,Start date,Country\ntee,Tee,T-S,2026-04-01,DE\ntee,,T-M,,\n"
     medium = read(text).items(0)["T-M"]

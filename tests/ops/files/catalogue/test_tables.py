@@ -106,6 +106,17 @@ def test_lists_are_several_categories_or_a_feature(read):
     assert read('item,category\na,"Home, Garden"\n').items(0)["a"].category == "Home, Garden"
 
 
+def test_texts_that_look_alike_are_equal(read):
+    item = read("item,category,brand\na,Cafe\u0301\u00a0bar,Acme  Ltd\n").items(0)["a"]
+    assert (item.category, item.features) == ("Café bar", {"brand": "Acme Ltd"})
+
+
+def test_cells_under_no_name_are_ignored_and_said_to_be(read):
+    catalogue = read("item,name,,\na,Mug,,check this\n,,,and this\n")
+    assert catalogue.changes.items == {"a": {"name": "Mug"}}
+    assert "Ignored: unnamed column 4" in catalogue.account.lines()
+
+
 def test_stock_adds_up_over_locations_and_otherwise_the_last_row_counts(read):
     assert read("sku,warehouse,qty\na,North,3\na,South,0\n").items(0)["a"].stock == 3
     repeated = read("sku,qty\na,3\na,0\n")
@@ -202,6 +213,7 @@ def test_a_catalogue_of_new_items_is_fine_and_said_to_be_so(read):
     [
         ("", {}, "is empty"),
         ("item,price\n", {}, "is empty"),
+        ("item,Offer,\n,,Stock\na,x,0\n", {}, "row 2: `item` is empty"),
         ("ref,price\na,1\n", {}, "--catalogue-column item=NAME"),
         ("item,price\na,1\n,2\n", {}, "row 3: `item` is empty"),
         ("item,Price\na,1\nb,from 2\n", {}, "row 3: `Price` 'from 2' is not a number"),

@@ -41,7 +41,7 @@ def sheet(rows, merged=(), more=""):
     return f"<worksheet {MAIN}>{data}<mergeCells>{merges}</mergeCells></worksheet>"
 
 
-def workbook(**sheets):
+def workbook(settings="", **sheets):
     """The sheet called Old is hidden."""
     listed = "".join(
         f'<sheet name="{name}" sheetId="{n}" state="{"hidden" if name == "Old" else "visible"}" '
@@ -55,7 +55,8 @@ def workbook(**sheets):
     parts = {
         "_rels/.rels": f'<Relationships><Relationship Id="a" Type="{RELATIONS}/officeDocument" '
         'Target="xl/workbook.xml"/></Relationships>',
-        "xl/workbook.xml": f'<workbook {MAIN} xmlns:r="{RELATIONS}"><sheets>{listed}</sheets></workbook>',
+        "xl/workbook.xml": f'<workbook {MAIN} xmlns:r="{RELATIONS}">'
+        f"<sheets>{listed}</sheets>{settings}</workbook>",
         "xl/_rels/workbook.xml.rels": f"<Relationships>{related}</Relationships>",
         "xl/styles.xml": '<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>',
     } | {f"xl/worksheets/{name}.xml": text for name, text in sheets.items()}
@@ -65,8 +66,8 @@ def workbook(**sheets):
     return saved.getvalue()
 
 
-def with_stock(value):
-    return workbook(Deals=sheet([HEADER, [*ROWS[0][:3], value, ROWS[0][4]], ROWS[1]]))
+def with_stock(value, settings=""):
+    return workbook(settings, Deals=sheet([HEADER, [*ROWS[0][:3], value, ROWS[0][4]], ROWS[1]]))
 
 
 CLEAN = sheet([HEADER, *ROWS])
@@ -84,6 +85,9 @@ FORMS = {
     "header in two rows": workbook(
         Deals=sheet([["SKU", "Name", "Offer"], [None, None, *HEADER[2:]], *ROWS], ["A1:A2", "B1:B2", "C1:E1"])
     ),
+    "total with no result": workbook(
+        Deals=sheet([HEADER, *ROWS, ["Total", None, None, b"><f>SUM(D2:D3)</f><v/>"]])
+    ),
     "formula": with_stock(b"><f>2-2</f><v>0</v>"),
 }
 
@@ -100,6 +104,11 @@ def test_a_cell_merged_over_rows_holds_for_each(read):
     assert items["007"].end == datetime(2026, 3, 21, tzinfo=UTC)
 
 
+def test_a_cell_that_reads_like_a_columns_name_is_no_header(read):
+    rows = [["SKU", "Kind"], ["a", "Item"], ["b", "Item"]]
+    assert list(read(workbook(Deals=sheet(rows))).changes.items) == ["a", "b"]
+
+
 def test_one_of_several_sheets_must_be_named(read):
     months = workbook(March=CLEAN, April=sheet([["SKU"], ["a"]]))
     with pytest.raises(ValueError, match=r"'March', 'April' each hold .* --catalogue-sheet"):
@@ -113,6 +122,7 @@ def test_one_of_several_sheets_must_be_named(read):
     ("content", "message"),
     [
         (with_stock(b"><f>2-2</f><v/>"), "the formula in D2 has no result"),
+        (with_stock(b"><f>2+3</f><v>0</v>", '<calcPr fullCalcOnLoad="1"/>'), "D2 has no result"),
         (
             with_stock(b' t="e"><f>NA()</f><v>#N/A</v>'),
             "row 2: `Units available` '#N/A' is a formula's error",
@@ -124,7 +134,7 @@ def test_one_of_several_sheets_must_be_named(read):
             "limit of 50,000,000",
         ),
     ],
-    ids=["not calculated", "error", "long number", "no ids", "far cell"],
+    ids=["not calculated", "0 in its place", "error", "long number", "no ids", "far cell"],
 )
 def test_a_workbook_that_would_be_misread_is_refused(read, content, message):
     with pytest.raises(ValueError, match=message):
