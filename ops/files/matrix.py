@@ -23,6 +23,7 @@ from .sources import Source, find_sources
 log = logging.getLogger(__name__)
 
 MAX_CELLS = 10**9  # of a matrix built from a row for each score
+_TITLE_LINES = 20  # how far down a header may stand
 _GAPS = {"", "-", "na", "n/a", "#n/a", "<na>", "null", "none"}
 
 Column = NDArray[Any]
@@ -97,7 +98,7 @@ def read_sizes(path: str | Path, reading: ReadOptions, groups: Sequence[str] | N
     table = read_matrix(path, reading, optional=FIELDS)
     sizes = np.atleast_1d(table.preferences.squeeze()) if table.sizes is None else table.sizes
     rows = {label: row for row, label in enumerate(table.groups or ())}
-    if not groups or groups == table.groups or rows.keys().isdisjoint(groups):
+    if not groups or list(groups) == list(table.groups or ()) or rows.keys().isdisjoint(groups):
         return sizes
     if len(rows) < len(table.groups or ()):
         raise ValueError(f"{path} gives two sizes for one group: keep one")
@@ -128,11 +129,13 @@ def _read_parquet(source: Source, naming: _Naming) -> Matrix:
 
 def _read_text(source: Source, reading: ReadOptions, first_row: str | None, naming: _Naming) -> Matrix:
     with io.TextIOWrapper(source.unpacked(), source.encoding(reading.encoding)) as text:
-        top = next(filter(str.strip, text), "").lstrip("\ufeff").removeprefix("# ")
+        lines = [line.lstrip("\ufeff") for line in islice(text, _TITLE_LINES)] or [""]
+        skipped = _title_lines(lines)
+        top = lines[skipped].removeprefix("# ")
         if "\0" in top:
             raise ValueError("it is not UTF-8 text: name its encoding, as in --encoding utf-16")
         separator = reading.separator or separator_of(top, " ")
-        rows = _rows(chain([top], text), separator)
+        rows = _rows(chain(["\n"] * skipped, [top], lines[skipped + 1 :], text), separator)
         if not (start := list(islice(rows, 2))):
             raise ValueError("it is empty")
         first, second = start[0][1], start[-1][1]
@@ -143,11 +146,19 @@ def _read_text(source: Source, reading: ReadOptions, first_row: str | None, nami
         else:
             header = Header(first, list(range(len(first))))
         numbers, labels, numeric, labelling = [], [], header.numbers, header.labels
+        marks: set[str] = set()
         for line, row in chain(start[named:], rows):
             if len(row) != len(first):
                 raise ValueError(f"line {line} has {len(row)} cells, but the first has {len(first)}")
             labels.append([row[at].strip() for at in labelling])
-            numbers.append(_numbers(row, numeric, line, reading.decimal))
+            cells = [row[at] for at in numeric]
+            marks.update(filter("".join(cells).__contains__, ".,"))
+            if len(marks) > 1 and not reading.decimal:
+                raise ValueError(
+                    f"by line {line} its numbers have both points and commas: "
+                    "give --decimal point or --decimal comma"
+                )
+            numbers.append(_numbers(cells, numeric, line, reading.decimal))
 
     matrix = np.array(numbers).reshape(len(numbers), len(numeric))
     if not (named or first_row) and len(matrix) > 1 and _may_be_ids(first):
@@ -163,6 +174,17 @@ def _read_text(source: Source, reading: ReadOptions, first_row: str | None, nami
     naming.refuse_names()
     naming.refuse_ids(matrix, None)
     return Matrix(matrix)
+
+
+def _title_lines(lines: list[str]) -> int:
+    """How many lines are blank, or hold a single cell of words above a header of several cells."""
+    texts = [re.sub(r"^sep=.", "sep", line).rstrip(",;|\t\r\n ") for line in lines]
+    for number, text in enumerate(texts):
+        if re.search(r"[,;|\t]", text) or (text and _is_score(text)):
+            if re.search(r"[^\W\d_eE]", text) and not _is_score(text):
+                return number
+            break
+    return next((number for number, line in enumerate(lines) if line.strip()), 0)
 
 
 def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -192,8 +214,8 @@ def _may_be_ids(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells) > 1 and all(cell.strip().isdigit() for cell in cells)
 
 
-def _numbers(row: list[str], places: list[int], line: int, decimal: str | None) -> Column:
-    cells = ["nan" if row[at].strip().lower() in _GAPS else row[at] for at in places]
+def _numbers(texts: list[str], places: list[int], line: int, decimal: str | None) -> Column:
+    cells = ["nan" if text.strip().lower() in _GAPS else text for text in texts]
     if decimal != "comma":
         try:
             return np.array(cells, np.float64)
@@ -204,6 +226,7 @@ def _numbers(row: list[str], places: list[int], line: int, decimal: str | None) 
         where = f"line {line}, column {places[place] + 1}: {cell!r:.40}"
         if not decimal and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell.strip()):
             raise ValueError(f"{where} is ambiguous: give --decimal point or --decimal comma")
+        cell = cell.replace("\N{MINUS SIGN}", "-")
         if decimal:
             cell = cell.replace("," if decimal == "point" else ".", "")
         if not _is_score(cell):
@@ -218,17 +241,18 @@ def _numbers(row: list[str], places: list[int], line: int, decimal: str | None) 
 def _assemble(header: Header, numbers: Column, labels: Sequence[Sequence[str]], naming: _Naming) -> Matrix:
     if not len(numbers):
         raise ValueError("it has no rows of scores")
-    scores, sizes = numbers[:, : len(header.scores)], None if header.size is None else numbers[:, -1]
+    groups = labels[0] if labels else None
+    if groups and len(groups) > 1 and plain(last := groups[-1] or "") in TOTALS and groups.count(last) == 1:
+        log.warning("left out the last row, %r, as a total", last)
+        numbers, labels, groups = numbers[:-1], [column[:-1] for column in labels], groups[:-1]
+    sizes = None if header.size is None else numbers[:, -1]
     if header.item is not None:
-        return _pivot(scores[:, 0], sizes, labels)
-    items, groups = [header.names[at].strip() for at in header.scores], list(labels[0]) if labels else None
+        return _pivot(numbers[:, 0], sizes, labels)
+    items = [header.names[at].strip() for at in header.scores]
     if items and plain(items[-1]) in TOTALS:
         log.warning("left out the last column, %r, as a total", items.pop())
-    if groups and len(groups) > 1 and plain(groups[-1] or "") in TOTALS:
-        log.warning("left out the last row, %r, as a total", groups.pop())
-    rows = slice(len(scores if groups is None else groups))
-    naming.refuse_ids(scores[rows, : len(items)], items)
-    return Matrix(scores[rows, : len(items)], items, None if sizes is None else sizes[rows], groups)
+    naming.refuse_ids(numbers[:, : len(items)], items)
+    return Matrix(numbers[:, : len(items)], items, sizes, groups)
 
 
 def _pivot(scores: Column, sizes: Column | None, labels: Sequence[Sequence[str]]) -> Matrix:
