@@ -16,9 +16,9 @@ from multiprocessing import get_context
 import numpy as np
 
 from benchmarks.results import FIGURES, save, show, stored
-from benchmarks.solver_cases import Shop, every_rule, long_tail, uniform
+from benchmarks.solver_cases import BRANDS, Shop, brands_and_colours, every_rule, long_tail, uniform
 from benchmarks.solver_figure import plot
-from combk.solver import Result, objective, solve, solve_blocks
+from combk.solver import Result, Rules, objective, solve, solve_blocks
 
 SEEDS = range(1001, 1006)  # the search's constants were tuned on seeds below 1,000
 SCALES = [3 * 2**step for step in range(10)]
@@ -37,6 +37,13 @@ def timed(*arguments: object, repeats: int = 5, **options: object) -> tuple[Resu
         solve(*arguments, **options)
         seconds.append(time.perf_counter() - began)
     return result, statistics.median(seconds)
+
+
+def cpu_timed(*arguments: object, **options: object) -> tuple[Result, float]:
+    """A result, and the CPU milliseconds of a second call, over all its threads."""
+    solve(*arguments, **options)
+    began = time.process_time()
+    return solve(*arguments, **options), 1000 * (time.process_time() - began)
 
 
 def against_the_paper(preferences: np.ndarray, repeats: int, **options: object) -> Row:
@@ -78,6 +85,41 @@ def with_positions() -> Iterator[Row]:
         row = against_the_paper(preferences, 3, sizes=sizes, positions=positions)
         _, seconds = timed(preferences, 500, 40, sizes=sizes)
         yield {"seed": seed, **row, "unweighted ms": 1000 * seconds, "met": row["gap %"] <= 0.01}
+
+
+def with_quotas() -> Iterator[Row]:
+    """2,000 x 5,000, K=500, W=40, position weights, 1,500 brands and 20 colours. Target: gap <= 0.01%"""
+    for seed in SEEDS[:3]:
+        preferences, sizes = long_tail(2200, 5000, seed)
+        quotas = brands_and_colours(5000, 500, seed)
+        for name, count in (("none", 0), ("brands", BRANDS), ("brands and colours", len(quotas))):
+            options = {"positions": 1 / np.log2(np.arange(2, 42)), "rules": Rules(quotas=quotas[:count])}
+            cold, cold_ms = cpu_timed(preferences[:2000], 500, 40, sizes=sizes[:2000], **options)
+            options |= {"sizes": sizes[200:], "start": cold.items, "min_gain": 0.02}
+            _, warm_ms = cpu_timed(preferences[200:], 500, 40, **options)
+            row = {"gap %": 100 * cold.gap, "CPU ms": cold_ms, "warm CPU ms": warm_ms}
+            yield {"seed": seed, "quotas": name, **row, "met": cold.gap <= 1e-4}
+
+
+def with_min_gain() -> Iterator[Row]:
+    """2,000 x 1,500, position weights, each solve replaces 200 users. Target: lose <= 0.1% at 0.02"""
+    preferences, sizes = long_tail(4000, 1500, SEEDS[0])
+    for k, w in ((500, 40), (50, 6)):
+        free = None
+        for min_gain in (0.0, 0.02, 0.05):
+            options, start, figures = (
+                {"positions": 1 / np.log2(np.arange(2, w + 2)), "min_gain": min_gain},
+                (),
+                [],
+            )
+            for rows in (slice(first, first + 2000) for first in range(0, 2001, 200)):
+                result, ms = cpu_timed(preferences[rows], k, w, sizes=sizes[rows], start=start, **options)
+                figures.append((len(np.setdiff1d(result.items, start)), result.value, result.gap, ms))
+                start = result.items
+            changes, value, gap, ms = np.mean(figures[1:], axis=0).tolist()
+            free = free or value
+            row = {"changes": changes, "lost %": 100 * (1 - value / free), "gap %": 100 * gap, "CPU ms": ms}
+            yield {"k": k, "min_gain": min_gain, **row, "met": min_gain != 0.02 or row["lost %"] <= 0.1}
 
 
 def against_submodlib() -> Iterator[Row]:
@@ -152,6 +194,8 @@ CASES: dict[str, Callable[..., Iterator[Row]]] = {
     "long-tail": group_level,
     "rules": with_rules,
     "positions": with_positions,
+    "quotas": with_quotas,
+    "min-gain": with_min_gain,
     "submodlib": against_submodlib,
     "uniform": against_or_tools,
     "users": user_level,

@@ -10,6 +10,7 @@ from .arrays import Floats, Indices
 from .checks import as_columns
 from .problem import make_problem
 from .rules import Rules, to_constraints
+from .search.quotas import quota_usage, rule_out_swaps
 from .search.shortlist import build_shortlist
 from .search.swaps import constraint_usage, evaluate_swaps, initial_state
 from .windows import nth_best
@@ -43,9 +44,11 @@ def best_swaps(
     shortlist = build_shortlist(replace(problem, constraints=to_constraints(Rules(), count, k)), floors)
     state = initial_state(shortlist, members, k, problem.positions)
     usage = constraint_usage(state, constraints, np.zeros(count))
+    quota_counts, _ = quota_usage(constraints.quotas, members, state.gain_bounds, np.zeros(count))
     gains, partners, slot_gains = np.full(count, -np.inf), np.full(count, -1), np.empty(k + 1)
     for item in np.setdiff1d(np.arange(count), members).tolist():
         evaluate_swaps(shortlist, state, constraints, usage, item, slot_gains)
+        rule_out_swaps(constraints.quotas, quota_counts, members, item, slot_gains)
         slot = slot_gains[:k].argmax()
         gains[item], partners[item] = slot_gains[slot], members[slot]
         better = slot_gains[:k] > gains[members]

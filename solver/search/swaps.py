@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Indices, UIndices
-from ..constraints import Constraints, Quotas
+from ..constraints import Constraints
 from ..jit import kernel
 from ..positions import Positions
+from .quotas import quota_usage, rule_out_swaps
 from .shortlist import Shortlist
 
 
@@ -48,8 +49,6 @@ class ConstraintUsage(NamedTuple):
     # (categories + 1, 2) the lowest removal loss plus bonus in each category, and in the last row among all
     # categories above their minimum. The second column is for new members only.
     min_loss: Floats
-    quota_counts: Indices  # (quotas,)
-    quota_min_loss: Floats  # (quotas,) the lowest removal loss plus bonus in each
 
 
 def initial_state(shortlist: Shortlist, items: Indices, k: int, positions: Positions) -> SearchState:
@@ -97,14 +96,7 @@ def constraint_usage(state: SearchState, constraints: Constraints, bonus: Floats
             min_loss[category, only_new] = min(min_loss[category, only_new], loss)
             if counts[category] > constraints.minimum[category]:
                 min_loss[categories, only_new] = min(min_loss[categories, only_new], loss)
-    starts, numbers, minimum, _ = constraints.quotas
-    quota_counts, quota_min_loss = np.zeros(len(minimum), np.int64), np.full(len(minimum), np.inf)
-    for member in state.members[: len(state.members) if len(minimum) else 0]:
-        for place in range(starts[member], starts[member + 1]):
-            quota = numbers[place]
-            quota_counts[quota] += 1
-            quota_min_loss[quota] = min(quota_min_loss[quota], state.gain_bounds[member] + bonus[member])
-    return ConstraintUsage(counts, changes, spent, min_loss, quota_counts, quota_min_loss)
+    return ConstraintUsage(counts, changes, spent, min_loss)
 
 
 @kernel
@@ -118,9 +110,9 @@ def evaluate_swaps(
 ) -> int:
     """Set gains[slot] to the change in value if `item` replaces that member, or -inf if that is infeasible.
 
-    `gains` has shape (k + 1,). Returns the effort spent.
+    `gains` has shape (k + 1,). Overlapping quotas are left to `rule_out_swaps`. Returns the effort spent.
     """
-    counts, changes, spent = usage.counts, usage.changes, usage.spent
+    counts, changes, spent, _ = usage
     _, ranks, drops = state.positions
     k, w, last = len(state.members), state.windows.shape[1], len(ranks) - 1
     first, end = shortlist.column_starts[item], shortlist.column_starts[item + 1]
@@ -160,37 +152,7 @@ def evaluate_swaps(
             & (spent + constraints.costs[item] - constraints.costs[member] <= constraints.budget)
         )
         gains[slot] = gains[slot] + added - state.gain_bounds[member] if feasible else -np.inf
-    work = int(end - first + rows * (w + last) + 3 * k)
-    if len(usage.quota_counts):
-        work += _rule_out_by_quotas(constraints.quotas, usage.quota_counts, state.members, item, gains)
-    return work
-
-
-@kernel
-def _rule_out_by_quotas(quotas: Quotas, counts: Indices, members: Indices, item: int, gains: Floats) -> int:
-    """Set gains[slot] to -inf where a quota forbids `item` to replace that member. Returns the effort.
-
-    The member must be in each of the item's full quotas, and the item in each of the member's bare ones.
-    """
-    starts, numbers, minimum, maximum = quotas
-    shared, full, work = np.zeros(len(counts), np.bool_), 0, len(members)
-    for place in range(starts[item], starts[item + 1]):
-        shared[numbers[place]] = True
-        full += counts[numbers[place]] >= maximum[numbers[place]]
-    for slot in range(len(members)):
-        if gains[slot] == -np.inf:
-            continue
-        broken = full
-        for place in range(starts[members[slot]], starts[members[slot] + 1]):
-            quota = numbers[place]
-            if shared[quota]:
-                broken -= counts[quota] >= maximum[quota]
-            else:
-                broken += counts[quota] <= minimum[quota]
-            work += 1
-        if broken:
-            gains[slot] = -np.inf
-    return work
+    return int(end - first + rows * (w + last) + 3 * k)
 
 
 @kernel
@@ -215,10 +177,13 @@ def sweep(
     k, categories, quotas = len(state.members), len(constraints.minimum), constraints.quotas
     gains, bonus = np.empty(k + 1), np.empty(len(fees))
     swaps, work = 0, 0
+    overlapping, quota_counts, quota_min_loss = len(quotas.minimum), quotas.minimum[:0], gains[:0]
     for number in range(len(bonuses)):
         for item in range(len(bonus)):
             bonus[item] = bonuses[number, item] - fees[item]
         usage = constraint_usage(state, constraints, bonus)
+        if overlapping:
+            quota_counts, quota_min_loss = quota_usage(quotas, state.members, state.gain_bounds, bonus)
         work += len(bonus)
         for item in range(len(bonus)):
             category = constraints.category[item]
@@ -228,14 +193,16 @@ def sweep(
                 min_loss = min(min_loss, usage.min_loss[categories, only_new])
             if state.gain_bounds[item] + bonus[item] - min_loss <= epsilon or state.slots[item] < k:
                 continue
-            for place in range(quotas.starts[item], quotas.starts[item + 1]):
-                if usage.quota_counts[quotas.numbers[place]] >= quotas.maximum[quotas.numbers[place]]:
-                    min_loss = max(min_loss, usage.quota_min_loss[quotas.numbers[place]])
-            if state.gain_bounds[item] + bonus[item] - min_loss <= epsilon:
-                continue
+            if overlapping:  # the item can replace only a member of each of its full quotas
+                for place in range(quotas.starts[item], quotas.starts[item + 1]):
+                    min_loss = max(min_loss, quota_min_loss[quotas.numbers[place]])
+                if state.gain_bounds[item] + bonus[item] - min_loss <= epsilon:
+                    continue
             if work >= effort:
                 return deficit, swaps, work
             work += evaluate_swaps(shortlist, state, constraints, usage, item, gains)
+            if overlapping:
+                work += rule_out_swaps(quotas, quota_counts, state.members, item, gains)
             chosen, best_gain = -1, epsilon - bonus[item]
             for slot in range(k):
                 gain = gains[slot] - bonus[state.members[slot]]
@@ -251,8 +218,10 @@ def sweep(
                     shortlist, state, shortlist.column_rows[column], shortlist.column_excess[column]
                 )
             usage = constraint_usage(state, constraints, bonus)
+            if overlapping:
+                quota_counts, quota_min_loss = quota_usage(quotas, state.members, state.gain_bounds, bonus)
             deficit -= gains[chosen] - fees[item] + fees[leaving]
-            swaps, work = swaps + 1, work + 3 * k + categories + len(quotas.minimum)
+            swaps, work = swaps + 1, work + 3 * k + categories + overlapping
             if deficit < -epsilon:
                 deficit = 0.0
                 for slot in range(k):
