@@ -88,6 +88,7 @@ USER = FeatureSet[ClickSums](
 ITEM = FeatureSet[Posterior](
     {
         "item.rate": lambda i: np.log(i.rates),
+        "item.odds": lambda i: -np.log1p(-i.rates.clip(max=0.9)),  # with the rate, gives its log odds
         "item.fast_lift": lambda i: np.log(i.fast_lift),
         "item.repeat_lift": lambda i: np.log(i.repeat_lift),
         "item.popularity": lambda i: i.live.popularity,
@@ -133,6 +134,7 @@ NAMES = USER.names + ITEM.names + PAIR.names + OWN.names
 PRIOR = {
     "user.lift": 0.7,
     "item.rate": 1.0,
+    "item.odds": 0.5,
     "item.repeat_lift": 0.2,
     "pair.taste": 0.6,
     "pair.latest_taste": 0.1,

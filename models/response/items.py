@@ -74,10 +74,11 @@ class ItemEvidence(msgspec.Struct, frozen=True):
         level = np.log((responses.sum() + 0.5) / (slow @ seen + 1))
         start = fitted = np.array([level, params.popularity, params.rise, np.log(params.strength)])
         lifts: Floats = np.ones(len(categories))
+        noise = _dispersion(responses.sum(), slow.sum(), params)
         for _ in range(params.turns):
             item_seen = by_item(slow * seen)
-            fitted = _fit_prior(inputs, responses, item_seen * lifts, start, fitted, params)
-            means, strength = np.exp(inputs @ fitted[:-1]), float(np.exp(fitted[-1]))
+            fitted = _fit_prior(inputs, responses / noise, item_seen * lifts / noise, start, fitted, params)
+            means, strength = np.exp(inputs @ fitted[:-1]), float(np.exp(fitted[-1]) * noise)
             lifts = _category_lifts(categories, responses, item_seen * means, strength, params)
             rates = (responses + strength) / (item_seen + strength / (means * lifts))
             observed = np.bincount(users, slow * clicked) + FEATURE_PARAMS.user_prior
@@ -100,6 +101,14 @@ class ItemEvidence(msgspec.Struct, frozen=True):
         rates = shapes / (self.seen[rows] + live.seen + self.strength / means)
         fast = _lift(self.fast_responses[rows] + live.responses, (self.fast_seen[rows] + live.seen) * rates)
         return Posterior(live, rates.astype(np.float32), shapes, fast, self.repeat_lift[rows])
+
+
+def _dispersion(clicks: float, showings: float, params: ItemParams) -> float:
+    """The variance of an item's clicks, over a Poisson count's. A showing is clicked once at most.
+
+    Where many showings are clicked, a Poisson fit would take real differences between items for noise.
+    """
+    return max(1 - float(clicks / max(showings, 1)), params.min_dispersion)
 
 
 def _prior_inputs(live: LiveCounts) -> Floats:

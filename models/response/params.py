@@ -32,7 +32,7 @@ class FeatureParams:
     user_prior: float = 3.0
     taste_prior: float = 1.5
     category_prior: float = 2.0
-    item_lift_prior: float = 5.0
+    item_lift_prior: float = 15.0
     pair_priors: tuple[float, float] = (2.0, 0.3)  # for a mild liking, and for a favourite
 
     # A user's visits are the stretches of this length in which they were active, so that no account can
@@ -56,6 +56,8 @@ class ItemParams:
     # The prior's weight in clicks starts here, and its logarithm has this precision.
     strength: float = 2.0
     strength_precision: float = 2.0
+    # An item's clicks vary by at least this share of a Poisson count's variance, however many are clicked.
+    min_dispersion: float = 0.2
     # Pseudo-clicks that shrink a category's level toward the shop's.
     category_prior: float = 15.0
     # Items and users are fitted in turn, so that an item is not credited with its audience.
