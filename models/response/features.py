@@ -162,6 +162,7 @@ class Features:
     pairs: Floats  # (Q, PAIR)
     own_pairs: Indices
     own: Floats  # (len(own_pairs), OWN)
+    repeats: Floats  # (Q,) the user's recent clicks in the item's category, if it has one
 
     @classmethod
     def of(
@@ -190,7 +191,8 @@ class Features:
         liked, owners = rates[queries.columns[sums.pairs]] * pair.tastes[0, sums.pairs], moments[sums.pairs]
         appeal, clicks = np.log(liked / np.float32(tastes.usual_rate)), user.responses + user.organic
         own = OwnContext(sums, sums.seen * liked * lifts[owners], appeal, clicks[owners])
-        return cls(queries, USER(user), PAIR(pair), sums.pairs, OWN(own))
+        repeats = category.recent_clicks * (categories > 0)[queries.columns]
+        return cls(queries, USER(user), PAIR(pair), sums.pairs, OWN(own), repeats)
 
     def log_odds(self, coefficients: Mapping[str, float]) -> Floats:
         """Return each pair's sum of coefficient times feature. A pair's sum does not depend on its batch."""

@@ -10,7 +10,7 @@ from ..arrays import Floats, Indices, Keys, Mask
 from ..data.clock import TrafficClock
 from ..data.decayed import DecayedSums
 from ..data.history import Histories
-from . import counts
+from . import counts, monotony
 from .features import ITEM, Features, Tastes, weights_of
 from .items import ItemEvidence
 from .positions import Examination
@@ -53,6 +53,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     lead: float  # seconds from the counts' time to a window, as a rule
     coefficients: dict[str, float]
     intercept: float
+    repeat_cost: float  # the later clicks that a click costs, for each recent one in its category
 
     tastes: Tastes
     evidence: ItemEvidence
@@ -101,14 +102,17 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def chances(self, histories: Histories, items: ItemRates, now: float) -> Floats:
-        """Return the chance that each user clicks each item if it is in the first place, (users, N)."""
+        """Return the chance that each user clicks each item if it is in the first place, (users, N).
+
+        It is net of the later clicks that the click would cost.
+        """
         chances = np.empty((len(histories), len(items.items)), np.float32)
         step = max(_BLOCK // max(len(items.items), 1), 1)
         for start in range(0, len(histories), step):
             block = histories.take(np.arange(start, min(start + step, len(histories))))
             signals = self.signals(block)
             queries = Queries.grid(signals, len(items.items), now + self.lead)
-            scored = self.examined_chances(signals, queries, items)
+            scored = self.examined_chances(signals, queries, items, self.repeat_cost)
             chances[start : start + step] = scored.reshape(len(block), len(items.items))
         chances *= self.examination.attention
         return chances
@@ -116,7 +120,9 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     def signals(self, histories: Histories) -> Signals:
         return Signals.of(histories, self.attribution, self.feature_examination, self.period)
 
-    def examined_chances(self, signals: Signals, queries: Queries, items: ItemRates) -> Floats:
+    def examined_chances(
+        self, signals: Signals, queries: Queries, items: ItemRates, repeat_cost: float = 0
+    ) -> Floats:
         features = Features.of(signals, queries, self.tastes, items.items, items.rates, self.period)
         chances: Floats = expit(features.log_odds(self.coefficients) + items.log_odds[queries.columns])
-        return chances
+        return chances * monotony.worth(features.repeats, repeat_cost)

@@ -10,7 +10,7 @@ from ..arrays import Floats, Indices, all_finite
 from ..data.history import IMPRESSION, ON_SHELF, PAIRED, UNSURE, counted_clicks
 from ..data.join import MAX_IMPRESSIONS
 from ..data.sample import TrainingSample
-from . import gate, positions, regression
+from . import gate, monotony, positions, regression
 from .features import ITEM, NAMES, USER, Features
 from .model import ResponseModel, ResponseQuality
 from .params import DEFAULT_PARAMS, ResponseParams
@@ -116,6 +116,7 @@ def _train(
     fit = regression.fit(examples, fitted, params.regression, names)
     if previous and previous.attribution == attribution:
         gate.reject_if_worse(fit, previous, last, signals, sample, params)
+    categories = snapshot.tastes.categories[snapshots.rows]
     model = ResponseModel(
         time=float(sample.now),
         period=float(sample.period),
@@ -128,6 +129,9 @@ def _train(
         lead=min(_lead(signals, params), float(sample.period)),
         coefficients=fit.coefficients,
         intercept=fit.intercept,
+        repeat_cost=monotony.repeat_cost(
+            examples, fit.predict(examples), signals, categories, sample.period, params
+        ),
         tastes=snapshot.tastes,
         evidence=snapshot.evidence,
         sampled=snapshot.showings,

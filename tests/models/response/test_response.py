@@ -50,11 +50,15 @@ def trained(log):
     return model, model.chances(sample.histories, rates_of(model, sample), sample.now)
 
 
-def last_period(log, kind):
-    """Users × items: who had an event of this type on what, in the last period."""
-    marked, rows = np.zeros((USERS, ITEMS), bool), log[(log.type == kind) & (log.time > START + 7 * HOUR)]
+def pairs_with(log, kind):
+    """Users × items: who had an event of this type on what."""
+    marked, rows = np.zeros((USERS, ITEMS), bool), log[log.type == kind]
     marked[[int(user[1:]) for user in rows.user], [int(item[1:]) for item in rows.item]] = True
     return marked
+
+
+def last_period(log, kind):
+    return pairs_with(log[log.time > START + 7 * HOUR], kind)
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +104,31 @@ def test_it_learns_fatigue_and_satiety_only_where_they_are(plain):
         clicked = last_period(log, 1)
         assert low < against_rested(log, chances, last_period(log, 0) & ~clicked) < high
         assert low < against_rested(log, chances, clicked) < high
+
+
+@pytest.mark.parametrize("tires_of", ["one category", "any clicks"])
+def test_it_turns_from_a_category_only_where_repeats_cost_later_clicks(tires_of):
+    def chance(users, items, seen, clicked):
+        return np.where(bored, 0.05, 0.6)[:, None].repeat(W, axis=1)
+
+    parts, bored = [], np.zeros(USERS, bool)
+    for period in range(8):
+        parts.append(shelf_log(chance, periods=[period], seed=period))
+        clicks = pairs_with(parts[-1], 1).reshape(USERS, -1, 3).sum(axis=1)  # by category
+        bored = (clicks.max(axis=1) if tires_of == "one category" else clicks.sum(axis=1)) >= 2
+    categories = {key: {"category": str(item % 3)} for item, key in enumerate(KEYS.tolist()) if item}
+    sample = msgspec.structs.replace(sample_of(in_order(*parts)), item_features=categories)
+    model = train_response_model(sample, None, 0)
+    net, gross = (
+        each.chances(sample.histories, rates_of(model, sample), sample.now)
+        for each in (model, msgspec.structs.replace(model, repeat_cost=0.0))
+    )
+    worth, repeated = (net / gross)[:, 3:6], clicks > 0
+    if tires_of == "one category":
+        assert worth[repeated].mean() < 0.8 * worth[~repeated].mean()
+    else:
+        assert (worth == 1).all()
+    assert np.array_equal(net[:, 0], gross[:, 0])  # it has no category
 
 
 def test_site_wide_clicks_rank_items_that_were_never_shown():
