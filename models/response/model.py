@@ -19,6 +19,7 @@ from .signals import Attribution, Signals
 from .visits import Visits
 
 _BLOCK = 32_768  # pairs scored at a time, so that their features stay in cache
+_MIN_OWN = 0.2  # of the weight credited to a place, which keeps it above 0 whatever the site's share
 _UNVOUCHED = 0.001  # of its rate, which puts such an item last
 
 
@@ -54,6 +55,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     coefficients: dict[str, float]
     intercept: float
     repeat_cost: float  # the later clicks that a click costs, for each recent one in its category
+    site_share: float  # of the first place's responses: site-wide clicks that would have come anyway
 
     tastes: Tastes
     evidence: ItemEvidence
@@ -64,7 +66,8 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
 
     def position_weights(self, w: int) -> Floats:
         """How much each of a window's W places is seen. The first is 1."""
-        return self.examination.window_weights(w)
+        credited = self.examination.window_weights(w)
+        return np.maximum((credited - self.site_share) / (1 - self.site_share), _MIN_OWN * credited)
 
     def item_rates(
         self,
@@ -104,7 +107,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     def chances(self, histories: Histories, items: ItemRates, now: float) -> Floats:
         """Return the chance that each user clicks each item if it is in the first place, (users, N).
 
-        It is net of the later clicks that the click would cost.
+        It is net of a click that the site would bring anyway, and of later ones that a click would cost.
         """
         chances = np.empty((len(histories), len(items.items)), np.float32)
         step = max(_BLOCK // max(len(items.items), 1), 1)
@@ -114,7 +117,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
             queries = Queries.grid(signals, len(items.items), now + self.lead)
             scored = self.examined_chances(signals, queries, items, self.repeat_cost)
             chances[start : start + step] = scored.reshape(len(block), len(items.items))
-        chances *= self.examination.attention
+        chances *= self.examination.attention * (1 - self.site_share)
         return chances
 
     def signals(self, histories: Histories) -> Signals:

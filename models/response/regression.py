@@ -50,11 +50,13 @@ class Fit:
     intercept: float  # of the last span
     examination: Examination
 
+    def first_place(self, features: Floats) -> Floats:
+        chances: Floats = expit(features @ weights_of(self.coefficients, NAMES) + self.intercept)
+        return chances
+
     def predict(self, examples: Examples) -> Prediction:
-        log_odds = examples.features @ weights_of(self.coefficients, NAMES) + self.intercept
-        return Prediction(
-            expit(log_odds) * self.examination.places[examples.positions], self.examination.attention
-        )
+        places = self.examination.places[examples.positions]
+        return Prediction(self.first_place(examples.features) * places, self.examination.attention)
 
 
 def fit(examples: Examples, examination: Examination, params: RegressionParams, names: Names = NAMES) -> Fit:

@@ -1,5 +1,6 @@
 """Trains the response model on a sample's showings, and rejects one that should not be published."""
 
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -11,6 +12,7 @@ from ..data.history import IMPRESSION, ON_SHELF, PAIRED, UNSURE, counted_clicks
 from ..data.join import MAX_IMPRESSIONS
 from ..data.sample import TrainingSample
 from . import gate, monotony, positions, regression
+from .bystanders import Bystanders, SiteClicks, site_share
 from .features import ITEM, NAMES, USER, Features
 from .model import ResponseModel, ResponseQuality
 from .params import DEFAULT_PARAMS, ResponseParams
@@ -86,14 +88,20 @@ def _train(
     snapshots, weights = Snapshots(sample, signals, attribution, params, rng), _weights(signals, params, rng)
     edges, times, spans = _edges(signals, sample, params), signals.records["time"], []
     usual = _usual_positions(signals, snapshots.rows, sample)
+    site = SiteClicks.of(sample, signals) if attribution.trusts_unmarked else None
+    bystanders = []
     # The current model is compared on what came after it, so the candidate must know as much as it did.
     trained_until = [np.nextafter(sample.clock.moment(previous.time), np.inf)] if previous else []
     for start, end in pairwise(np.union1d(edges, [time for time in trained_until if time > edges[-2]])):
         if len(showings := np.flatnonzero((weights > 0) & (times >= start) & (times < end))):
             snapshot, number = snapshots.before(start), int(np.searchsorted(edges, start, "right"))
-            spans.append(
-                _examples(signals, showings, snapshots.rows, snapshot, weights, usual, number, sample)
-            )
+            featured = partial(_features, signals, showings, snapshots.rows, snapshot, sample.period)
+            spans.append(_examples(signals, showings, featured(showings), weights, usual, number))
+            if site and len(site.items):
+                drawn, items = rng.permutation(showings), signals.records["item"]
+                bystanders.append(
+                    Bystanders.of(spans[-1], items[showings], items[drawn], featured(drawn), site)
+                )
     if not spans:
         return None
     snapshot = snapshots.before(np.inf)
@@ -132,6 +140,7 @@ def _train(
         repeat_cost=monotony.repeat_cost(
             examples, fit.predict(examples), signals, categories, sample.period, params
         ),
+        site_share=site_share(bystanders, fit, examples),
         tastes=snapshot.tastes,
         evidence=snapshot.evidence,
         sampled=snapshot.showings,
@@ -196,28 +205,34 @@ def _usual_positions(signals: Signals, rows: Indices, sample: TrainingSample) ->
     return usual
 
 
+def _features(
+    signals: Signals, showings: Indices, rows: Indices, snapshot: Snapshot, period: float, sources: Indices
+) -> Floats:
+    """The features just before each showing, of the item of its signal in `sources`."""
+    items, firsts, columns = np.unique(
+        signals.records["item"][sources], return_index=True, return_inverse=True
+    )
+    queries, rows, posterior = (
+        Queries.before(signals, showings, columns),
+        rows[sources[firsts]],
+        snapshot.posterior,
+    )
+    features = Features.of(signals, queries, snapshot.tastes, items, posterior.rates[rows], period)
+    return features.matrix(ITEM(posterior)[rows])
+
+
 def _examples(
-    signals: Signals,
-    showings: Indices,
-    rows: Indices,
-    snapshot: Snapshot,
-    weights: Floats,
-    usual_positions: Floats,
-    span: int,
-    sample: TrainingSample,
+    signals: Signals, showings: Indices, features: Floats, weights: Floats, usual_positions: Floats, span: int
 ) -> Examples:
-    records, posterior = signals.records.take(showings), snapshot.posterior
-    items, firsts, columns = np.unique(records["item"], return_index=True, return_inverse=True)
-    queries, rows = Queries.before(signals, showings, columns), rows[showings[firsts]]
-    features = Features.of(signals, queries, snapshot.tastes, items, posterior.rates[rows], sample.period)
+    records, offsets = signals.records.take(showings), Queries.before(signals, showings, showings).offsets
     return Examples(
-        features.matrix(ITEM(posterior)[rows]),
+        features,
         records["clicked"].copy(),
         records["position"].astype(np.int64),
         usual_positions[showings],
         weights[showings],
         showings,
-        showings[queries.offsets[:-1]].repeat(np.diff(queries.offsets)),
+        showings[offsets[:-1]].repeat(np.diff(offsets)),
         np.full(len(showings), span),
     )
 

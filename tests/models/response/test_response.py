@@ -85,6 +85,23 @@ def test_position_weights_are_not_credited_with_the_better_items_placed_first():
     assert trained(log)[0].position_weights(W) == pytest.approx(POSITIONS, rel=0.1)
 
 
+@pytest.mark.parametrize("source", [None, "search"], ids=["unmarked", "marked"])
+def test_site_wide_clicks_on_shown_items_are_not_credited_to_the_shelf(source):
+    shelf, rng = shelf_log(users=2000), np.random.default_rng(1)
+    firsts = shelf[shelf.position == 1]
+    visits, items = np.nonzero(rng.random((len(firsts), ITEMS)) < 0.4 * RATES)
+    site = Events.of(
+        user=firsts.user[visits],
+        item=[f"i{item}" for item in items],
+        time=firsts.time[visits] + 10,
+        source=[source] * len(items),
+    )
+    model, chances = trained(in_order(replace(shelf, source=np.where(shelf.type == 0, "served", None)), site))
+    assert model.position_weights(W) == pytest.approx(POSITIONS, rel=0.15)
+    added = RATES if source else RATES * (1 - 0.4 * RATES)  # a showing is credited with one click at most
+    assert chances.mean() == pytest.approx(added.mean(), rel=0.15)
+
+
 def test_it_finds_tastes_for_items_that_a_user_has_not_seen():
     liked = np.arange(USERS)[:, None] % 2 == np.arange(ITEMS) % 2
     log = shelf_log(lambda users, items, *_: np.where(liked[users, items], 0.6, 0.03))
