@@ -78,7 +78,7 @@ class Bystanders:
 
 def site_share(spans: Sequence[Bystanders], fit: Fit, examples: Examples) -> float:
     """The share of the first place's responses that the site would have brought anyway."""
-    # The fit's level is that of the last span, and these are of all.
+    # The fit's level is that of the last spans, and these are of all.
     level = examples.weights @ examples.clicked / (examples.weights @ fit.predict(examples).chances)
     due = level * sum(span.weights @ fit.first_place(span.features) for span in spans)
     return min(float(sum(span.clicks for span in spans) / (due + _PRIOR)), _MAX_SHARE)

@@ -67,7 +67,8 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
     def position_weights(self, w: int) -> Floats:
         """How much each of a window's W places is seen. The first is 1."""
         credited = self.examination.window_weights(w)
-        return np.maximum((credited - self.site_share) / (1 - self.site_share), _MIN_OWN * credited)
+        own: Floats = (credited - self.site_share) / (1 - self.site_share)
+        return own.clip(_MIN_OWN * credited)
 
     def item_rates(
         self,

@@ -35,8 +35,8 @@ def repeat_cost(
     `categories` are of each signal's item.
     """
     firsts, windows = np.unique(examples.windows, return_inverse=True)
-    clicks = np.bincount(windows, examples.weights * examples.clicked)
-    due = np.bincount(windows, examples.weights * prediction.chances * prediction.attention)
+    clicks = np.bincount(windows, examples.weights * examples.clicked).astype(float)
+    due = np.bincount(windows, examples.weights * prediction.chances * prediction.attention).astype(float)
     half_life = FEATURE_PARAMS.recent_half_life * period
     sums = _sums(signals.records, signals.offsets, categories, half_life)[firsts]
     recent, pairs, repeats = np.minimum(sums, np.quantile(sums, _MAX_QUANTILE, axis=0)).T
@@ -73,7 +73,7 @@ def _sums(records: Records, offsets: Indices, categories: Indices, half_life: fl
         recent, pairs, repeats, time = 0.0, 0.0, 0.0, -np.inf
         for index in range(offsets[user], offsets[user + 1]):
             record, category = records[index], categories[index]
-            fade, time = fading(record["time"] - time, half_life), record["time"]
+            fade, time = np.float64(fading(record["time"] - time, half_life)), record["time"]
             recent, pairs, repeats = recent * fade, pairs * fade, repeats * fade
             sums[index, 0], sums[index, 1], sums[index, 2] = recent, pairs, repeats
             if record["role"] in (RESPONSE, ORGANIC):

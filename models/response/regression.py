@@ -47,7 +47,7 @@ class Prediction:
 @dataclass(frozen=True)
 class Fit:
     coefficients: dict[str, float]
-    intercept: float  # of the last span
+    intercept: float  # of the last two spans
     examination: Examination
 
     def first_place(self, features: Floats) -> Floats:
@@ -101,7 +101,8 @@ def _maximise(
     """In a window that is looked at, P(click) = place's weight * exp(outside terms) * sigmoid(inside terms).
 
     Return the inside's coefficients, the intercept, the outside's, and the attention. Each span has its own
-    intercept, so that no feature is credited with a change in the whole shop. The last span's is returned.
+    intercept, so that no feature is credited with a change in the whole shop. The mean of the last two is
+    returned, since one alone makes a K-set's value noisy.
     """
     clicked, weights, seen = (
         examples.clicked,
@@ -145,7 +146,7 @@ def _maximise(
         loss = evaluate(point)[0]
     return (
         point[: len(means)],
-        float(point[split - 1] - means @ point[: len(means)]),
+        float(point[len(means) : split][-2:].mean() - means @ point[: len(means)]),
         point[split:],
         examination,
     )
