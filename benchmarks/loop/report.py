@@ -15,6 +15,7 @@ MEAN = "geometric mean"
 
 MEAN_LEAD = 1.15  # over the best peer
 POSITION_ERROR = 0.10
+DRAWS = 2000  # of clicks by position, for the ideal estimate
 BLOCK = 10  # periods of the long run that are pooled
 FALL = 0.01  # a block may be this far below the best before it, since exploration is random
 
@@ -104,14 +105,17 @@ class Report:
 
     def _positions(self) -> Iterator[Row]:
         for world in WORLDS:
-            errors = {}
+            errors, noise = {}, []
             for seed in self._played(world, "embedded"):
                 run = self._runs[world]["embedded"][seed]
                 if run["position_weights"]:
                     ratios = np.divide(run["position_weights"], run["true_position_weights"])
                     errors[f"seed {seed}"] = float(np.abs(ratios - 1).max())
+                    noise.append(sampling_errors(sum(run["clicks"]), np.array(run["true_position_weights"])))
             if errors:
-                yield {"world": world, "mean": fmean(errors.values())} | errors
+                ideals = ("ideal, by place", "ideal, one slope")
+                floors = dict(zip(ideals, np.mean(noise, axis=0).tolist(), strict=True))
+                yield {"world": world, "mean": fmean(errors.values())} | errors | floors
 
     def _times(self) -> Iterator[Row]:
         seconds: dict[str, float] = {}
@@ -142,6 +146,19 @@ class Report:
         found = {row["world"]: row["mean"] for row in self._positions()}
         missed = {world: each for world, each in found.items() if each > POSITION_ERROR}
         yield _verdict(f"Position weights within {POSITION_ERROR:.0%}", found, missed, len(WORLDS))
+
+
+def sampling_errors(clicks: float, weights: np.ndarray) -> tuple[float, float]:
+    """The mean largest error of two ideal estimates of position weights, from so many Poisson clicks.
+
+    Both have windows in random order, and lose no click by it. One counts each place's clicks.
+    The other knows the curve but for a power of the position.
+    """
+    shares, logs = weights / weights.sum(), np.log(np.arange(1, len(weights) + 1))
+    counts = np.random.default_rng(0).poisson(clicks * shares, (DRAWS, len(weights))) / weights
+    by_place = np.abs(counts / counts[:, :1].clip(1) - 1).max(axis=1).mean()
+    slope_error = 1 / np.sqrt(clicks * shares @ (logs - shares @ logs) ** 2)  # the Cramér-Rao bound
+    return float(by_place), float(np.sqrt(2 / np.pi) * slope_error * logs[-1])
 
 
 def _verdict(target: str, found: Mapping[str, float], missed: Mapping[str, float], needed: int) -> Row:
