@@ -15,8 +15,8 @@ from ...streams.kafka.broker import Broker
 from ...streams.kafka.topics import TopicMonitor
 from ...streams.services.admin import KafkaShopAdmin
 from ...streams.services.shop_settings import register_settings
-from ...streams.services.topics import ensure_topics
-from ...streams.state.stored_settings import STORED, as_flags
+from ...streams.services.topics import check_events_topic, ensure_topics
+from ...streams.state.stored_settings import EVENTS_TOPIC, STORED, as_flags
 from .options import given
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ def start_on_kafka(
     flags = given(*records, source=ParameterSource.COMMANDLINE)
     if unused := {name: value for name, value in flags.items() if name not in STORED and name not in reads}:
         log.warning("%s has no effect here: give it to the service that owns it", as_flags(unused))
+    if events_topic := given(*records).get(EVENTS_TOPIC):
+        check_events_topic(broker, events_topic)
     topics = ensure_topics(broker)
     register_settings(broker, given(*records), owns, selects="w" in reads)
     return topics.monitor()

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from ....streams.kafka.broker import Broker
 from ....streams.settings import Settings
-from ....streams.state.stored_settings import INGEST, MODEL, as_flags, to_store
+from ....streams.state.stored_settings import EVENTS_TOPIC, INGEST, MODEL, as_flags, to_store
 from ..options import given, options
 from ..shared_options import EventFormat, state_option
 
@@ -28,6 +28,7 @@ def command(as_json: bool, settings: Settings, names: EventFormat, state: Path, 
     Only flags change a setting here: variables and --config do not. Running services follow at once.
     A shorter --idle deletes, for good, the users who have been silent for longer.
     """
+    from ....streams.services.topics import check_events_topic
     from ..drivers import admin_of
 
     changes = given(settings, names, source=ParameterSource.COMMANDLINE)
@@ -37,6 +38,8 @@ def command(as_json: bool, settings: Settings, names: EventFormat, state: Path, 
             raise ValueError(f"{as_flags(unstored)} is not stored in a state folder: give it with each log")
         if unused := {name: to for name, to in changes.items() if to_store(changes).get(name) != to}:
             raise ValueError(f"{as_flags(unused)} is for files alone: give it with each of them")
+        if changes.get(EVENTS_TOPIC):
+            check_events_topic(broker, changes[EVENTS_TOPIC])
         if changes:
             admin.change_settings(changes)
             before = as_flags({name: stored[name] for name in changes}) or "none"

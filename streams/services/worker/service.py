@@ -14,6 +14,7 @@ from ...kafka.topics import TopicMonitor
 from ...metrics.worker import PartitionMetrics
 from ...records.topics import CHANGELOG, EVENTS
 from ...settings import Settings
+from ...state.stored_settings import EVENTS_TOPIC
 from ..view_runner import ViewRunner
 from ..views import BroadcastView, SettingsView
 from .local_store import StateDirectory
@@ -41,7 +42,7 @@ class Worker:
             external=ExternalConsumer(
                 monitor.broker,
                 monitor.states[EVENTS].partitions,
-                lambda: settings_view.stored.values.get("events_topic"),
+                lambda: settings_view.stored.values.get(EVENTS_TOPIC),
                 consumer.paused,
             ),
             monitor=monitor,

@@ -122,9 +122,10 @@ def test_a_topic_that_would_refuse_our_batches_is_mended(fresh, admin):
     wait(lambda: ensure_topics(fresh).states["models"].settings["max.message.bytes"] == "1000000")
 
 
-def test_a_catalogue_in_several_partitions_is_refused(fresh, admin):
-    create(admin, fresh.topic("catalogue"), num_partitions=3)
-    with pytest.raises(ValueError, match="catalogue has 3 partitions"):
+@pytest.mark.parametrize("name", ["catalogue", "stock"])
+def test_a_table_of_the_shops_in_several_partitions_is_refused(fresh, admin, name):
+    create(admin, fresh.topic(name), num_partitions=3)
+    with pytest.raises(ValueError, match=f"{name} has 3 partitions"):
         ensure_topics(fresh)
 
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from combk.ops.cli.main import main
 from combk.streams.kafka.partitioner import partitions_of
 from tests.support.services import wait
-from tests.support.wire import NOON, read
+from tests.support.wire import NOON, click, read, send
 
 
 @pytest.fixture
@@ -54,3 +54,13 @@ def test_another_log_must_be_said_to_continue_and_then_its_overlap_counts_once(s
 
     assert CliRunner().invoke(main, [*later, "--append"]).stdout.startswith("Sent 80 events")
     assert seconds_sent(shop) == dict.fromkeys(range(100), 2)
+
+
+def test_a_year_of_history_is_folded_after_live_events_have_begun(shop, where, start, tmp_path):
+    year = 365 * 86400
+    send(shop, "events", [{"value": click(f"u{n % 9}", time=NOON + n)} for n in range(90)])
+    CliRunner().invoke(main, ["replay", log(tmp_path / "year.csv", range(-year, 0, 86400)), *where])
+    worker = start("worker", "--checkpoint", "100ms")
+    rejected, folded = "combk_events_rejected_total", "combk_events_total"
+    worker.wait(lambda: worker.metric(rejected) + worker.metric(folded) == 90 + 2 * 365)
+    assert worker.metric(rejected) == 0

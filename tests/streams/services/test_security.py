@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import time
 from contextlib import closing
@@ -18,7 +19,8 @@ from kafka.admin import (
 from combk.ops.cli.main import main
 from combk.streams.client import follow
 from combk.streams.kafka.broker import Broker
-from combk.streams.services.topics import ensure_topics
+from combk.streams.kafka.external_consumer import ExternalConsumer
+from combk.streams.services.topics import check_events_topic, ensure_topics
 from tests.support.broker import Kafka, free_port, missing_tool
 from tests.support.cli import combk
 from tests.support.services import Service
@@ -28,6 +30,7 @@ pytestmark = pytest.mark.broker
 
 SECRET = "correct-horse"
 LIMITED = (
+    "lodger",
     "documented",
     "groupless",
     "idless",
@@ -124,6 +127,26 @@ def test_following_needs_only_the_right_to_read_kset(secured):
     assert next(follow(broker)).version == 7
     with pytest.raises(ConnectionError, match="refused access to a topic"):
         next(follow(msgspec.structs.replace(broker, topic_prefix="other-")))
+
+
+def test_a_topic_of_the_shops_needs_only_the_right_to_read_it(secured):
+    broker, superuser = granted(secured, "lodger", topics=["READ"], groups=(), ids=(), name="clicks")
+    with closing(KafkaAdminClient(**superuser.client_options())) as admin:
+        admin.create_topics({"lodger-clicks": {}}, wait_for_metadata=True)
+    send(superuser, "clicks", [{"value": b"theirs"}])
+    check_events_topic(broker, "lodger-clicks")
+
+    async def first_record():
+        consumer, records = ExternalConsumer(broker, 1, lambda: "lodger-clicks", set()), []
+        consumer.open(0, {})
+        running = asyncio.create_task(consumer.run(lambda _, fetch: records.extend(fetch.records)))
+        while not (records or running.done()):
+            await asyncio.sleep(0.05)
+        running.cancel()
+        await asyncio.wait([running])
+        return records[0].value
+
+    assert asyncio.run(asyncio.wait_for(first_record(), 60)) == b"theirs"
 
 
 def test_a_policy_that_we_may_not_mend_is_refused(secured):
