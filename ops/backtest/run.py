@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +17,7 @@ from ...streams.records.events import Events
 from ...streams.records.times import iso, spell
 from ...streams.settings import Settings
 from ...streams.state.setup import Setup
+from ..files.inputs import Inputs, read_inputs
 from ..files.log.reader import Log
 from ..files.reading import ReadOptions, SideFiles
 from ..labelling import label_events
@@ -39,6 +40,10 @@ class Experiment:
     settings: Settings
     files: SideFiles
     reading: ReadOptions
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return read_inputs(self.files, self.reading, self.log)
 
     @cached_property
     def interactions(self) -> Interactions:
@@ -84,24 +89,26 @@ class Experiment:
         periods_left = round((self.log.end - time) / self.settings.ingest.period) - 1
         return self.interactions.between(time, self.log.end - periods_left * self.settings.ingest.period)
 
-    def train(self, engine: Engine, time: float, progress: Progress = no_progress) -> None:
-        """Do what `combk run` does with the log up to `time`, short of selecting."""
-        engine.configure(self._setup(time))
+    def train(self, engine: Engine, time: float, progress: Progress = no_progress, **changes: object) -> None:
+        """Run the log up to `time` as `combk run` does, short of selecting. `changes` are to settings."""
+        engine.configure(self._setup(time, **changes))
         fold_log(engine, self.log, progress, until=time)
         engine.train(progress)
 
     @contextmanager
     def split_at(
-        self, time: float, progress: Progress = no_progress, measure: str | None = None
+        self, time: float, progress: Progress = no_progress, measure: str | None = None, **changes: object
     ) -> Iterator[Split]:
         """Train in a new state: a warm start from an earlier split would give another model."""
         with TemporaryDirectory(prefix="combk-") as scratch, Engine(Path(scratch, "state")) as engine:
-            self.train(engine, time, progress)
+            self.train(engine, time, progress, **changes)
             yield Split(engine, self.interactions.until(time), time, measure)
 
-    def _setup(self, until: float | None = None) -> Setup:
-        settings = self.settings.updated(holdout=0.0)  # a holdout would lower combk's score and no other
-        return setup_with_files(Setup(), settings, self.files, self.reading, self.log, until)
+    def _setup(self, until: float | None = None, **changes: object) -> Setup:
+        # A holdout would lower combk's score and no other. The catalogue's stock is what the whole log left.
+        settings = self.settings.updated(holdout=0.0, **changes)
+        setup = self.inputs.applied_to(Setup(), self.log.end)
+        return setup_with_files(setup, settings, SideFiles(), self.reading, self.log, until)
 
     def _events(self) -> Iterator[Events]:
         return (events for events, _ in self.log.batches())
@@ -136,8 +143,8 @@ def with_groups(
 ) -> GroupsPoint:
     """Train afresh with another number of groups, and score the period after `time`."""
     logger.info("learning again with %d groups", groups)
-    test, settings = experiment.period_after(time), experiment.settings.updated(groups=groups)
-    with replace(experiment, settings=settings).split_at(time, progress) as split:
+    test = experiment.period_after(time)
+    with experiment.split_at(time, progress, groups=groups) as split:
         score, models = Score.of(split.recommend(split.policy, test), test), split.engine.broadcast.models
     return GroupsPoint(
         groups=groups,

@@ -37,10 +37,6 @@ class Matcher(Protocol):
         """The columns of a file that has no header."""
 
     @property
-    def separator(self) -> str | None:
-        """The separator of a layout whose cells are never quoted."""
-
-    @property
     def nested(self) -> bool:
         """Whether JSON records are wanted whole."""
 
@@ -94,17 +90,13 @@ def read_delimited(
 ) -> Iterator[pa.Table]:
     """Turn blocks of whole lines into tables of the wanted fields, with each row's `line`."""
     top = next(blocks).split("\n", HEADER_LINES)
-    unquoted = columns.separator
-    done, separator, header = _find_header(
-        top[: 1 if unquoted else HEADER_LINES], columns, unquoted or separator
-    )
+    done, separator, header = _find_header(top[:HEADER_LINES], columns, separator)
     chosen = columns.match(header)
     for block in filter(None, chain(["\n".join(top[done:])], blocks)):
         lines = block.count("\n") + (not block.endswith("\n"))
-        table = _parse_with_arrow(block, lines, done, separator, len(header), chosen, quoted=not unquoted)
+        table = _parse_with_arrow(block, lines, done, separator, len(header), chosen)
         if table is None:
-            rows = _split_rows(block, separator, len(header), quoted=not unquoted)
-            table = _tabulate(rows, block, done, len(header), chosen, reject)
+            table = _parse_rows(block, done, separator, len(header), chosen, reject)
         table = pa.table({name: _trim_and_unescape(table[name]) for name in chosen} | {"line": table["line"]})
         ends_in_time = not block.endswith("\n") and chosen.get("time") == len(header) - 1
         if ends_in_time and _is_truncated(table["time"]):
@@ -156,10 +148,10 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _parse_with_arrow(
-    block: str, lines: int, done: int, separator: str, width: int, chosen: dict[str, int], *, quoted: bool
+    block: str, lines: int, done: int, separator: str, width: int, chosen: dict[str, int]
 ) -> pa.Table | None:
     """Parse a block in which every line is one whole row. Return None for any other."""
-    if quoted and '"' in block and not _is_plainly_quoted(block, separator):
+    if '"' in block and not _is_plainly_quoted(block, separator):
         return None
     data, wanted = block.encode(), list(set(map(str, chosen.values())))
     try:
@@ -168,9 +160,7 @@ def _parse_with_arrow(
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=quoted and '"', ignore_empty_lines=False
-            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
             ),
@@ -188,22 +178,10 @@ def _is_plainly_quoted(block: str, separator: str) -> bool:
     return bool(pc.match_substring_regex(block, f"^{cell}(?:[{edge}]{cell})*$").as_py())
 
 
-def _split_rows(
-    block: str, separator: str, width: int, *, quoted: bool
-) -> list[tuple[int, list[str] | None]]:
-    if quoted:
-        return list(read_rows(io.StringIO(block), separator, width))
-    return list(enumerate((line.split(separator) for line in block.removesuffix("\n").split("\n")), 1))
-
-
-def _tabulate(
-    split: list[tuple[int, list[str] | None]],
-    block: str,
-    done: int,
-    width: int,
-    chosen: dict[str, int],
-    reject: OnReject,
+def _parse_rows(
+    block: str, done: int, separator: str, width: int, chosen: dict[str, int], reject: OnReject
 ) -> pa.Table:
+    split = list(read_rows(io.StringIO(block), separator, width))
     # Empty cells past the header's are padding if nine rows in ten have them. In fewer, cells have shifted.
     lengths = sorted(len(row) for _, row in split if row and len(row) >= width)
     padded = lengths[len(lengths) // 10] if lengths else width

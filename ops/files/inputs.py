@@ -3,7 +3,10 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
 from ...streams.records.rules import ShelfRules
+from ...streams.state.setup import Setup
 from ..text import printable
 from .catalogue.layouts import FIELDS
 from .catalogue.reader import CatalogueFile, read_catalogue
@@ -21,6 +24,16 @@ class Inputs:
     rules: ShelfRules | None = None
     user_features: dict[str, dict[str, str]] | None = None
     account: dict[str, list[str]] = field(default_factory=dict)  # for each file, a headline and details
+
+    def applied_to(self, setup: Setup, now: float) -> Setup:
+        """Return the setup with these files in place of its own. Stock counts from `now`."""
+        catalogue = self.catalogue and self.catalogue.changes.applied_to(
+            setup.catalogue, replace=True, now=now
+        )
+        given = {"catalogue": catalogue, "rules": self.rules, "user_features": self.user_features}
+        return msgspec.structs.replace(
+            setup, **{name: each for name, each in given.items() if each is not None}
+        )
 
     def lines(self) -> Iterator[str]:
         for name, (headline, *details) in self.account.items():

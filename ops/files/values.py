@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from ...streams.records.events import MAX_NUMBER, NO_VALUE
+from ...streams.records.events import MAX_NUMBER
 from ...streams.records.times import MAX_TIME, MILLISECONDS
 from .reading import ReadOptions
 
@@ -45,7 +45,7 @@ def connect(reading: ReadOptions) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a scratch database with these macros, each of which takes a cell's text.
 
     - `absent(x)`: whether it means no value, as `NA` does.
-    - `no_id(x)`: whether it stands for a missing id. `clean_id(x)`: 101 for a data frame's 101.0.
+    - `clean_id(x)`: 101 for a data frame's 101.0.
     - `number(x)`: its number, or null. `flag(x)`: whether that is positive.
     - `timestamp_us(x, day_first)`: its epoch microseconds, or null. `in_range(t)` nulls those out of range.
     - `numeric_date(x)`: whether it starts like 01/02/2026, where the day or the month may come first.
@@ -122,7 +122,6 @@ def _number_macros(decimal: str | None) -> str:
     }[decimal]
     return rf"""
         CREATE MACRO absent(x) AS x IS NULL OR lower(x) IN ({", ".join(map(literal, ABSENT))});
-        CREATE MACRO no_id(x) AS x IS NULL OR lower(x) IN ({", ".join(map(literal, NO_VALUE))});
         CREATE MACRO clean_id(x) AS CASE WHEN suffix(x, '0') AND contains(x, '.')
             THEN regexp_replace(x, '^(\d+)\.00?$', '\1') ELSE x END;
         CREATE MACRO formatted_number(x) AS {formatted};

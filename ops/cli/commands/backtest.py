@@ -68,11 +68,13 @@ def command(
     from ...backtest.report.page import render
     from ...backtest.run import Experiment, backtest
     from ...files.log.reader import read_log
+    from ..account import show_account
     from ..progress import progress_bars
 
     check_output("--report", report, ".html", ".htm")
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
         experiment = Experiment(log, settings, files, reading)
+        show_account(experiment.inputs.lines())
         result = backtest(experiment, folds, sweep_w or (), sweep_groups or (), progress)
         if report:
             report.write_text(render(result, experiment.post_click()), "utf-8")

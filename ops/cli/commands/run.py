@@ -3,6 +3,7 @@
 import functools
 import logging
 import shlex
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -68,14 +69,19 @@ def command(
     Rows that it has already seen count once.
     """
     from ....streams.embedded import Engine
+    from ...files.inputs import read_inputs
     from ...files.log.reader import read_log
     from ...running import fold_log, setup_with_files
+    from ..account import show_account
     from ..output import show_kset
     from ..progress import progress_bars
 
     with progress_bars() as progress, Engine(state) as engine:
         with read_log(logs, reading, settings.ingest.period, progress) as events:
-            engine.configure(setup_with_files(engine.setup, settings, files, reading, events))
+            inputs = read_inputs(files, reading, events, shop=engine.setup.catalogue)
+            show_account(inputs.lines())
+            setup = inputs.applied_to(engine.setup, max(time.time(), events.end))
+            engine.configure(setup_with_files(setup, settings, SideFiles(), reading, events))
             for reason, count in fold_log(engine, events, progress).items():
                 log.info("left out %s events: %s", f"{count:,}", reason)
         engine.train(progress)

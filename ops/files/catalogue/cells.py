@@ -53,7 +53,6 @@ class Header:
         default_factory=dict
     )  # each column that was met, and the file's name for it
     header: None = None
-    separator: None = None
     nested: bool = True
 
     def missing(self, header: Sequence[str]) -> list[str]:

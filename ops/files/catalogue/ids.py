@@ -32,7 +32,7 @@ def clean_id(text: str) -> str | None:
         raise ValueError(f"is longer than the limit of {MAX_ID_LENGTH} characters")
     if SPREADSHEET_ERROR.match(text):
         raise ValueError("is a formula's error, and no id")
-    if text.lower() in NO_VALUE:
+    if text in NO_VALUE:
         return None
     return whole[1] or whole[2] if (whole := _WHOLE.fullmatch(text)) else text
 

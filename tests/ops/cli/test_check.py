@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from combk.ops.cli.main import main
@@ -40,3 +41,42 @@ def test_check_shows_its_summary_and_fails_where_run_would(tmp_path):
 def test_an_empty_log_gets_a_plain_message():
     result = combk("check", "-", input="")
     assert (result.exit_code, result.stderr[:23]) == (1, "Error: the log is empty")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A log in UTF-8 and a spreadsheet's catalogue in cp1252, which call the item by different names."""
+    log, items = tmp_path / "log.csv", tmp_path / "items.csv"
+    clicks = (f"u{n % 5},café-{max(1, n % 7 - 2)},{1_772_366_400 + n}\n" for n in range(40))
+    log.write_text("user,product,time\n" + "".join(clicks), "utf-8")
+    rows = "Ref;Units available;End date\ncafé-1;0;\ncafé-2;5;01.03.2026\ncafé-3;5;28.02.2026\n"
+    rows += "café-4;5;\nTotal;15;\n"
+    items.write_text(rows, "cp1252")
+    return log, "--catalogue", items, "--column", "item=product", "--catalogue-encoding", "cp1252"
+
+
+def test_check_and_run_give_one_account_and_run_obeys_it(shop, tmp_path):
+    shop = (*shop, "--column", "item=Ref")
+    account = combk("check", *shop).stdout.partition("Catalogue ")[2]
+    assert account.strip().splitlines() == [
+        "4 items, 4 of them in the log",
+        "  Read as: a plain table",
+        "  Columns: item=Ref, stock=Units available, end=End date",
+        "  Dates: in UTC unless they name a zone; an end date includes its day",
+        "  Items: 1 sold out, 2 with a start or an end",
+        "  Left out: row 6, as a total",
+    ]
+    run = combk("run", *shop, "--k", 4, "--w", 1, "--state", tmp_path / "state", "--json")
+    assert account in run.stderr
+    assert sorted(json.loads(run.stdout)["items"]) == ["café-2", "café-4"]
+    stock = "item,stock\ncafé-1,3\ncafé-2,0\ncafé-3,9\ncafé-4,9\n"
+    again = combk("run", *shop[:2], "-", *shop[3:5], "--state", tmp_path / "state", "--json", input=stock)
+    assert sorted(json.loads(again.stdout)["items"]) == ["café-1", "café-4"]  # café-3 has still ended
+
+
+def test_an_option_with_no_effect_is_named(shop):
+    log = (shop[0], *shop[3:5])
+    assert "--catalogue-sheet has no effect without" in combk("check", *log, "--catalogue-sheet", "A").stderr
+    assert "no --catalogue is given" in combk("check", *log, "--column", "stock=Qty").stderr
+    typo = combk("check", *shop, "--column", "item=Ref", "--column", "stock=Units availabel")
+    assert (typo.exit_code, "the nearest is 'Units available'" in typo.stderr) == (1, True)

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from combk.ops.files.catalogue.reader import read_catalogue
 from combk.ops.files.log.reader import read_log
-from combk.ops.files.reading import ReadOptions
-from combk.ops.files.side_files import read_catalogue
+from combk.ops.files.reading import ReadOptions, SideFiles
 from combk.ops.files.writing import write_catalogue, write_events
 from combk.streams.records.catalogue import Item
 from combk.streams.records.events import Events
@@ -60,7 +60,7 @@ def test_a_catalogue_reads_back_the_same(tmp_path, name):
         "7": Item("7"),
     }
     write_catalogue(catalogue, tmp_path / name)
-    assert read_catalogue(tmp_path / name, ReadOptions()) == catalogue
+    assert read_catalogue(SideFiles(str(tmp_path / name)), ReadOptions()).items(0) == catalogue
 
 
 def test_an_unknown_extension_is_refused_before_the_file_is_touched(tmp_path):
