@@ -5,7 +5,6 @@ history and sends that on in a message, so the history is always in exactly one 
 the same partition is delivered at once, and so the embedded driver and the offline join need no transport.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import compress
 
@@ -97,13 +96,12 @@ class Identities:
 
     def _send(self, messages: Iterable[Message]) -> None:
         """Deliver messages, and those that they cause. The ones for other partitions go to the outbox."""
-        for first in messages:
-            queue = deque([first])
-            while queue:
-                if self._here((message := queue.popleft()).to):
-                    queue += self._deliver(message)
-                else:
-                    self._outbox.append(message)
+        waiting = [*messages][::-1]
+        while waiting:
+            if self._here((message := waiting.pop()).to):
+                waiting += reversed(self._deliver(message))
+            else:
+                self._outbox.append(message)
 
     def _deliver(self, message: Message) -> Sequence[Message]:
         match message:
