@@ -202,7 +202,7 @@ def _read(
     """Yield tables, and where rows are JSON records, the keys of each."""
     with naming(source):
         if is_xml(source):
-            lines, items = zip(*read_feed(source), strict=True)
+            lines, items = zip(*read_feed(source, reading.encoding), strict=True)
             yield table_of(items, lines, header, first=True), None
             return
     for table, _ in read_tables(source, header, reading, rejects):

@@ -14,6 +14,7 @@ from .layouts import BOOLEANS, FIELDS, LAYOUTS, PLAIN, STATES, SUSPECTS, Layout,
 _USES = ("feature", "ignore")  # what --catalogue-column may call a column that is no field
 _SHARED = ("item", "category")  # a --column for one of these may be meant for the log alone
 _ALL_COUNT = ("available", "hidden")  # every column of these fields has a say
+_SALE_DATES = ("sale_start", "sale_end", "sale_dates")
 _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d|\d\d?([-/.])\w{1,3}\2\d\d|(\d\d? )?[A-Za-z]{3,9},? (\d\d?,? )?\d{4}$"
 )
@@ -99,6 +100,8 @@ class Interpreter:
                 name in names.required or not spellings or self._cells.find(spellings)
             ):
                 self._given[name] = self._named(name, spellings, "--column")
+        if self._given.get("sale_price") == []:
+            self._given = {name: [] for name in _SALE_DATES} | self._given
         self._warnings = [
             f"--column {name}={spare[0]}: {no_column(spare[0], cells.names.values())}"
             for name, spare in names.spare.items()
@@ -114,7 +117,9 @@ class Interpreter:
         """Interpret the columns, where `key` holds the ids. `cells` has only the rows that are items."""
         self._cells, layout = cells, self._layout
         meaning = Meaning(layout, self.id_columns(), self._fields(key), warnings=self._warnings)
-        uses = {use: meaning.fields.pop(use, []) for use in _USES}
+        uses = {use: [*meaning.fields.pop(use, ())] for use in _USES}
+        for unread in (name for name, columns in self._given.items() if not columns):
+            uses["ignore"] += cells.find([*layout.columns.get(unread, ()), *PLAIN.columns.get(unread, ())])
         if layout.options:
             pairs = (
                 [self._cells.find([name.format(n)]) for name in layout.options]

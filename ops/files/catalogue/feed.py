@@ -16,9 +16,9 @@ def is_xml(source: Source) -> bool:
         return bool(re.match(r"\s*<[?!A-Za-z]", text.read(1024)))
 
 
-def read_feed(source: Source) -> list[tuple[int, dict[str, Any]]]:
+def read_feed(source: Source, encoding: str | None) -> list[tuple[int, dict[str, Any]]]:
     """Return each item's line and attributes. Nothing is fetched, and no entity is expanded."""
-    feed = _Feed()
+    feed = _Feed(encoding if source.encoding(encoding) == encoding else None)  # or as the file declares
     with source.unpacked() as stream:
         try:
             feed.parser.ParseFile(stream)
@@ -32,12 +32,12 @@ def read_feed(source: Source) -> list[tuple[int, dict[str, Any]]]:
 class _Feed:
     """Collects the text of each item's children, but not what lies deeper, such as shipping's price."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: str | None) -> None:
         self.items: list[tuple[int, dict[str, Any]]] = []
         self._depth = 0  # 1 in an item, 2 in one of its attributes
         self._text: list[str] = []
         self._prefixed: dict[str, Any] = {}
-        self.parser = parser = expat.ParserCreate()
+        self.parser = parser = expat.ParserCreate(encoding)
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler, parser.EntityDeclHandler = self._characters, _refuse_entity

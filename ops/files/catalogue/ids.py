@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....streams.records.events import MAX_ID_LENGTH, NO_VALUE
@@ -64,10 +65,13 @@ def other_rows(cells: Cells, key: str, known: Set[str]) -> Iterator[tuple[int, s
     usual = ids.filter(filled > 0)
     spaced = pc.any(pc.match_substring(usual, " ")).as_py() is not False
     wordy = pc.all(pc.match_substring_regex(usual, r"\d")).as_py() is not True
+    labelled = np.zeros(len(cells), bool)  # as a total, in another column
+    for column in map(cells.text, cells.columns) if ids.null_count else ():
+        labels = filter(_TOTAL.fullmatch, pc.unique(column.filter(ids.is_null())).drop_null().to_pylist())
+        labelled |= pc.is_in(column, pa.array(labels, pa.string())).to_numpy()
     for row, text in enumerate(ids.to_pylist()):
         if text is None:
-            held = cells.row(row) if row == len(cells) - 1 or filled[row] < len(others) else []
-            if any(map(_TOTAL.fullmatch, held)) or (row == len(cells) - 1 > 1 and _are_sums(cells, row)):
+            if labelled[row] or (row == len(cells) - 1 > 1 and _are_sums(cells, row)):
                 yield row, "a total"
         elif text in known:
             continue

@@ -34,7 +34,10 @@ cap,,,,,,,M,C-M,shopify,3,deny,8.00,,,,
 
 
 def reasons(items, now=MARCH):
-    return {name: item.unavailable(now) for name, item in items.items()}
+    sold_out = {
+        name: "sold out" for name, item in items.items() if item.stock is not None and item.stock <= 0
+    }
+    return {name: item.unavailable(now) for name, item in items.items()} | sold_out
 
 
 @pytest.mark.parametrize("header", SHOPIFY_HEADERS)
@@ -133,6 +136,11 @@ def test_woocommerce(read):
     assert "Left out: row 5, as a product or variant with no SKU" in catalogue.account.lines()
 
 
+def test_sales_may_be_left_unread(read):
+    mug = read(WOOCOMMERCE, column={"sale_price": ""}).items(0)["mug"]
+    assert (mug.price, mug.start, mug.end, mug.features) == (9, None, None, {"family": "mug"})
+
+
 def test_woocommerce_lists_products_or_variations_as_the_known_ids_do(read):
     simple = {"30", "31", "32", "33", "34"}
     assert read(WOOCOMMERCE, known={"10", "30"}).changes.items.keys() - simple == {"10", "20"}
@@ -189,6 +197,13 @@ def test_merchant_center(read, form):
         available=True,
         link="https://a.example/t",
         features={"family": "tee", "deal": "true"},
+    )
+
+
+def test_a_feed_in_an_encoding_that_it_does_not_declare(read):
+    assert (
+        read(RSS.replace("Mug &", "Café &").encode("cp1252"), encoding="cp1252").items(0)["mug"].name
+        == "Café & lid"
     )
 
 

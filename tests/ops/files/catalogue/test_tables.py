@@ -91,8 +91,8 @@ def test_prices_with_their_currencies(read):
 )
 def test_availability_in_words(read, column, off, on):
     items = read(f"item,{column}\noff,{off}\non,{on}\n").items(0)
-    assert items["off"].unavailable(0)
-    assert not items["on"].unavailable(0)
+    assert (items["off"].stock, items["off"].available) in [(0, None), (None, False)]
+    assert items["on"].available is not False
     assert items["on"].stock == (12 if on == "12" else None)
 
 
