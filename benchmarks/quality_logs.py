@@ -26,7 +26,7 @@ from combk.ops.backtest.run import Experiment, with_groups
 from combk.ops.backtest.scoring import Score, delivered, lift, measured_rate
 from combk.ops.backtest.split import Split
 from combk.ops.files.log.reader import Log, read_log
-from combk.ops.files.reading import ReadOptions, SideFiles
+from combk.ops.files.reading import ReadOptions
 from combk.streams.embedded import Engine
 from combk.streams.records.events import TYPES
 from combk.streams.records.times import iso
@@ -225,7 +225,7 @@ def _experiment(name: str, earlier: bool) -> Iterator[tuple[Experiment, Path]]:
             _write_plain(log, plain, log.end - earlier * FOLDS * public.period)
         with read_log([plain], ReadOptions(), public.period) as log:
             yield (
-                Experiment(log, Settings.of(k=K, w=W, period=public.period), SideFiles(), ReadOptions()),
+                Experiment(log, Settings.of(k=K, w=W, period=public.period)),
                 Path(scratch),
             )
 

@@ -114,7 +114,12 @@ def panels(stack: Stack, patience: float = 60) -> dict[str, object]:
     shown = [panel for panel in json.loads(DASHBOARD.read_text())["panels"] if panel["type"] != "row"]
     deadline = time.monotonic() + patience
     while True:
-        values = {panel["title"]: [stack.query(each["expr"]) for each in panel["targets"]] for panel in shown}
+        values = {
+            panel["title"]: [
+                stack.query(each["expr"].replace("$shelf", "default")) for each in panel["targets"]
+            ]
+            for panel in shown
+        }
         empty = [
             title for title, found in values.items() if not all(any(map(math.isfinite, v)) for v in found)
         ]

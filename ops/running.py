@@ -1,35 +1,46 @@
 """Feeds files to the embedded engine."""
 
 from collections import Counter
+from pathlib import Path
 
-import msgspec
+from msgspec import structs
 
 from ..models.data.sample import Progress
+from ..streams.admin.edits import Load
+from ..streams.admin.revising import default_author
 from ..streams.embedded import Engine
+from ..streams.records.catalogue import Item
+from ..streams.selection.shop import Shop
 from ..streams.settings import Settings
+from ..streams.state.merchandising import Merchandising
+from ..streams.state.revisions import RevisionLog
 from ..streams.state.setup import Setup
+from .files.inputs import Inputs
 from .files.log.reader import Log
-from .files.reading import ReadOptions, SideFiles
-from .files.side_files import read_catalogue, read_rules, read_user_features
 
 
-def setup_with_files(
-    setup: Setup,
-    settings: Settings,
-    files: SideFiles,
-    reading: ReadOptions,
-    log: Log,
-    until: float | None = None,
-) -> Setup:
-    """Return the setup with the given files in place of its own. The catalogue overrides the log's items."""
-    catalogue = read_catalogue(files.catalogue, reading) if files.catalogue else setup.catalogue
-    described = log.catalogue if until is None else log.catalogue_until(until)
-    changes: dict[str, object] = {"settings": settings, "catalogue": {**described, **catalogue}}
-    if files.rules:
-        changes["rules"] = read_rules(files.rules)
-    if files.user_features:
-        changes["user_features"] = read_user_features(files.user_features, reading)
-    return msgspec.structs.replace(setup, **changes)
+def configure(engine: Engine, settings: Settings, inputs: Inputs, log: Log) -> Load:
+    """Put the given settings and files in place of the state's own, as a revision. Return that edit."""
+    load = _load(inputs, log.end)
+    engine.configure(_with_log(engine.setup, settings, inputs, log.catalogue), load, load.author)
+    return load
+
+
+def fresh_setup(settings: Settings, inputs: Inputs, log: Log, until: float | None = None) -> Setup:
+    """What a new state would run under, if the log ended at `until`."""
+    now = log.end if until is None else until
+    loaded = _load(inputs, log.end)(Shop(Merchandising(), now, settings), RevisionLog({})).merchandising
+    setup = Setup(catalogue=dict(loaded.catalogue), rules=loaded.rules, is_range=loaded.is_range)
+    return _with_log(setup, settings, inputs, log.catalogue_until(now))
+
+
+def fresh_shop(settings: Settings, inputs: Inputs, log: Log) -> Shop:
+    """The shop at the end of the log, as far as it is known without folding."""
+    setup, categories = fresh_setup(settings, inputs, log), dict[str, str]()
+    for events, _ in log.batches():
+        categories |= {item: name for item, name in zip(events.item, events.category, strict=True) if name}
+    merchandising = Merchandising(setup.catalogue, setup.rules, is_range=setup.is_range)
+    return Shop(merchandising, log.end, settings, categories=categories, described=setup.items)
 
 
 def fold_log(engine: Engine, log: Log, progress: Progress, until: float | None = None) -> Counter[str]:
@@ -41,3 +52,25 @@ def fold_log(engine: Engine, log: Log, progress: Progress, until: float | None =
         done += len(events)
         progress("Folding", done / len(log))
     return skipped
+
+
+def _load(inputs: Inputs, end: float) -> Load:
+    """A catalogue that comes with a log is the whole range, and its stock was counted at the log's end."""
+    given = ["the catalogue"] * bool(inputs.catalogue) + (
+        [Path(inputs.rules.source).name] if inputs.rules else []
+    )
+    return Load(
+        action=f"run with {' and '.join(given)}",
+        author=default_author(),
+        catalogue=inputs.catalogue.changes if inputs.catalogue else None,
+        rules=inputs.rules,
+        replace=True,
+        counted_at=end if end > 0 else None,  # an empty log has no end
+    )
+
+
+def _with_log(setup: Setup, settings: Settings, inputs: Inputs, described: dict[str, Item]) -> Setup:
+    users = setup.user_features if inputs.user_features is None else inputs.user_features
+    return structs.replace(
+        setup, settings=settings, described=setup.described | described, user_features=users
+    )

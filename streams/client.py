@@ -1,4 +1,4 @@
-"""A small client that follows the `kset` topic. It only reads."""
+"""A small client that follows the `kset` or the `ksets` topic. It only reads."""
 
 import asyncio
 import logging
@@ -14,7 +14,8 @@ from .kafka.broker import Broker
 from .kafka.errors import is_fatal, plain_errors
 from .kafka.reader import RecordBatch, TopicReader
 from .records.kset import KEY, KSet
-from .records.topics import KSET
+from .records.served import DEFAULT_SHELF
+from .records.topics import KSET, KSETS
 
 __all__ = ["Broker", "KSet", "follow"]
 
@@ -23,8 +24,8 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS, _TICK_SECONDS = 1.0, 0.02
 
 
-def follow(broker: Broker | str, *, wait: bool = True) -> Iterator[KSet]:
-    """Yield the current K-set, and then each new one. With `wait=False`, stop after the current one, if any.
+def follow(broker: Broker | str, *, shelf: str = DEFAULT_SHELF, wait: bool = True) -> Iterator[KSet]:
+    """Yield a shelf's current K-set, and then each new one. With `wait=False`, stop after the current.
 
     Raises ConnectionError if Kafka cannot be reached at first, or refuses access. It waits out an outage.
 
@@ -44,7 +45,7 @@ def follow(broker: Broker | str, *, wait: bool = True) -> Iterator[KSet]:
     async def read() -> None:
         try:
             with plain_errors(broker):
-                await _read(broker, wait, hand, stop)
+                await _read(broker, shelf, wait, hand, stop)
         except Exception as error:
             await hand(error)
         await hand(None)
@@ -61,9 +62,10 @@ def follow(broker: Broker | str, *, wait: bool = True) -> Iterator[KSet]:
 
 
 async def _read(
-    broker: Broker, wait: bool, hand: Callable[[KSet], Awaitable[None]], stop: threading.Event
+    broker: Broker, shelf: str, wait: bool, hand: Callable[[KSet], Awaitable[None]], stop: threading.Event
 ) -> None:
-    reader, connected = TopicReader(broker, KSET, missing_ok=True), False
+    topic, key = (KSET, KEY) if shelf == DEFAULT_SHELF else (KSETS, shelf.encode())
+    reader, connected = TopicReader(broker, topic, missing_ok=True), False
     unsent: list[KSet] = []
     reported = ""
 
@@ -77,7 +79,10 @@ async def _read(
             async with reader:
                 connected = True
                 async for batch in reader.backlog():
-                    unsent = list(islice(_newest_first(batch), 1)) or unsent
+                    if last := next(
+                        (record for record in reversed(batch.records) if record.key == key), None
+                    ):
+                        unsent = (list(islice(_newest_first(batch, key), 1)) or unsent) if last.value else []
                 while not stop.is_set():
                     while unsent:
                         await hand(unsent.pop())
@@ -85,22 +90,22 @@ async def _read(
                         return
                     if not reader.ends:
                         report(
-                            logging.INFO, f"Waiting for a service to create the topic {broker.topic(KSET)}"
+                            logging.INFO, f"Waiting for a service to create the topic {broker.topic(topic)}"
                         )
                         break
                     reported = ""
-                    unsent = [kset for batch in await reader.poll() for kset in _newest_first(batch)]
+                    unsent = [kset for batch in await reader.poll() for kset in _newest_first(batch, key)]
         except KafkaError as error:
             if is_fatal(error) or not (wait and connected):
                 raise
-            log.debug("Cannot read %s: %s", broker.topic(KSET), error)
+            log.debug("Cannot read %s: %s", broker.topic(topic), error)
             report(logging.WARNING, f"Waiting for Kafka at {broker.broker}")
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-def _newest_first(batch: RecordBatch) -> Iterator[KSet]:
+def _newest_first(batch: RecordBatch, key: bytes) -> Iterator[KSet]:
     for record in reversed(batch.records):
-        if record.key == KEY and record.value:
+        if record.key == key and record.value:
             try:
                 yield msgspec.json.decode(record.value, type=KSet)
             except (ValueError, RecursionError) as error:

@@ -1,7 +1,9 @@
 """The embedded driver: the fold, the trainer and the selector in one process, over one RocksDB."""
 
+import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -16,28 +18,34 @@ from ..models.arrays import Keys
 from ..models.codec import pack, unpack
 from ..models.data.sample import Progress, TrainingSample, no_progress
 from ..models.hashing import keys_of
-from .admin import ShelfStatus
+from .admin.interface import Serving
+from .admin.revising import Edit, revised, with_outside_change
 from .ingest.partition import STEP_BYTES, Partition
-from .records.catalogue import Catalogue
 from .records.control import Control
-from .records.events import FORGET, Events
+from .records.events import Events
 from .records.kset import KSet
-from .records.rules import ShelfRules
-from .selection import selector
-from .selection.eligibility import Eligibility
-from .selection.explain import Explanation, explain_item
+from .records.rules import ShopRules
+from .records.served import DEFAULT_SHELF
 from .selection.kset_history import KSetHistory
-from .selection.problem import SelectionProblem, build_problem
-from .selection.publication import Publication, decide, wanted_items
+from .selection.pacing import Pacing
+from .selection.problem import SelectionProblem
+from .selection.publication import Publication
+from .selection.scoring import build_problems
+from .selection.shelves import Evidence, Round
+from .selection.shop import Shelf, Shop
 from .serving import broadcast
 from .serving.broadcast import Broadcast
 from .serving.policies import Users, window_items
 from .state import store
 from .state.aggregates import Aggregates
 from .state.dedup import DedupIndex
-from .state.models import Models
+from .state.identities import resolve_users, user_ids
+from .state.merchandising import Merchandising, shelf_key, shelf_of
+from .state.models import Centres, Models
+from .state.revisions import Revision, RevisionLog
 from .state.setup import Setup
-from .state.store import USER, DamagedStoreError, Store, user_key
+from .state.stock_levels import StockLevels
+from .state.store import USER, DamagedStoreError, Store
 from .state.stored_settings import EVENT_NAMES, with_limits
 from .state.user_sample import SELECTOR_ENTRIES, TRAINER_ENTRIES, FrozenUserSample, UserSample
 from .training import trainer
@@ -64,6 +72,8 @@ class Engine:
         for key, blob in zip(broadcast.KEYS, self._store.get(list(broadcast.KEYS)), strict=True):
             if blob:
                 self.broadcast = self.broadcast.load(key, blob)
+        for key, blob in self._store.scan(store.SNAPSHOT + b"/"):
+            self.broadcast = self.broadcast.load(key, blob)
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -89,24 +99,50 @@ class Engine:
         return self.broadcast.snapshot.kset if self.broadcast.snapshot else None
 
     @property
-    def eligibility(self) -> Eligibility:
-        """The catalogue and rules, with start and end times read against the watermark."""
-        return Eligibility(self.setup.catalogue, self.setup.rules, self._partition.watermark.time)
+    def shelf(self) -> Shelf:
+        """The shelf `default`."""
+        return self.shop().shelf()
 
-    def configure(self, setup: Setup) -> None:
-        """Store the setup. A ban acts now, in case the steps that lead to the next K-set fail."""
-        self._partition = Partition(self._store, setup.settings.ingest)  # refuses another period
-        self.setup = self._without_forgotten(setup)
-        changes, snapshot = (
-            {store.SETUP: pack(self.setup), **self._partition.flush().rows},
-            self.broadcast.snapshot,
+    def shop(self) -> Shop:
+        """Its start and end times are read against the watermark."""
+        setup, parts = self.setup, self._partition.aggregate_log.parts()
+        controls = {shelf_of(key): unpack(row, Control) for key, row in self._store.scan(store.CONTROL)}
+        merchandising = Merchandising(setup.catalogue, setup.rules, controls, setup.is_range)
+        now, stock = self._partition.watermark.time, StockLevels(setup.catalogue, {}, *parts)
+        shop = Shop(
+            merchandising, now, setup.settings, self.broadcast.snapshots, stock, described=setup.items
         )
-        publication = Publication()
-        if snapshot and self.eligibility.ineligible_among(snapshot.kset.items):
-            live, control = snapshot.kset, self._control
-            problem = self.problem(wanted_items(live, control))
-            publication = decide(live, None, problem, self.eligibility, control, snapshot.settings)
-        self._publish(publication, changes)
+        return shop.knowing(*parts)
+
+    def configure(self, setup: Setup, edit: Edit | None = None, author: str = "") -> Revision | None:
+        """Store the setup, with an edit of it. A ban acts now, in case the steps to the next K-set fail."""
+        self._partition = Partition(self._store, setup.settings.ingest)  # refuses another period
+        earlier, self.setup, revision = self.setup, self._without_forgotten(setup), None
+        changes: dict[bytes, bytes | None] = {}
+        if edit:
+            shop, revisions = self.shop(), self.revisions()
+            try:
+                after, revision = revised(shop, revisions, edit, author)
+            except ValueError:
+                self.setup = earlier
+                raise
+            catalogue = dict(after.catalogue)
+            self.setup = structs.replace(
+                self.setup, catalogue=catalogue, rules=after.rules, is_range=after.is_range
+            )
+            changes = {shelf_key(store.CONTROL, name): None for name in shop.merchandising.controls}
+            changes |= {shelf_key(store.CONTROL, name): pack(each) for name, each in after.controls.items()}
+            changes |= revisions.written
+        self._store.write({**changes, store.SETUP: pack(self.setup), **self._partition.flush().rows})
+        if self.broadcast.snapshots and any(shelf.withdrawn() for shelf in self.shop().shelves()):
+            shop, evidence = self.evidence()
+            shelves = [shelf.standing() for shelf in shop.shelves()]
+            problems = build_problems(evidence.aggregates, evidence.sample, evidence.models, shelves)
+            between = Round(
+                {each.name: evidence.pacing.steer(own) for each, own in zip(shelves, problems, strict=True)}
+            )
+            self._publish(shop, between.publications(shop), {})
+        return revision
 
     def fold(self, events: Events, fingerprints: Keys | None = None) -> Counter[str]:
         """Fold a batch, less the rows whose fingerprints are known. Count what was left out, by reason."""
@@ -120,7 +156,8 @@ class Engine:
             step = slice(done, done + self._step)
             part, done = events[step], step.stop
             skipped.update(reject.reason for reject in self._partition.fold(part, self.broadcast))
-            changes = self._partition.flush().rows | self._forget(part.user[part.type == FORGET].tolist())
+            changeset = self._partition.flush()
+            changes = changeset.rows | self._forget(changeset.forgotten)
             # A step rewrites the whole history of each user in it, so long histories call for short steps.
             size = sum(len(row) for key, row in changes.items() if row and key.startswith(USER))
             self._step = max(len(part) * STEP_BYTES // max(size, 1), _SHORTEST_STEP)
@@ -133,9 +170,10 @@ class Engine:
     def train(self, progress: Progress = no_progress) -> None:
         """Train on all that has been folded, unless nothing has changed since the last time."""
         events, setup = self.aggregates().arrivals, self.setup
-        inputs = _digest(events, structs.replace(setup, rules=ShelfRules()))
+        inputs = _digest(events, structs.replace(setup, rules=ShopRules()), setup.rules.objectives)
         if self._store.get([store.TRAINED]) != [inputs]:
-            models = trainer.fit(self.sample(), self.broadcast.models, events, setup.settings, progress)
+            previous, objectives = self.broadcast.models, setup.rules.objectives
+            models = trainer.fit(self.sample(), previous, events, setup.settings, progress, objectives)
             if models:
                 self.set_models(models, {store.TRAINED: inputs})
             else:
@@ -147,25 +185,25 @@ class Engine:
         self.broadcast = self.broadcast.apply(models)
 
     def select(self) -> KSet:
-        """Solve, publish as the control allows, return the live K-set. Skipped if no input has changed."""
-        models, control, eligibility = self.broadcast.models, self._control, self.eligibility
-        inputs = _digest(self.aggregates().arrivals, self.setup, models and models.version, control)
-        if self._store.get([store.SELECTED]) != [inputs]:
-            self.finish_sweep()
-            live, settings = self.live, self.setup.settings
-            problem = self.problem(wanted_items(live, control))
-            choice = selector.choose(problem, eligibility, live.items if live else [], settings)
-            if choice.unmet:
-                raise ValueError(choice.unmet)
-            publication = decide(live, choice, problem, eligibility, control, settings)
-            self._publish(publication, {store.SELECTED: inputs})
+        """Solve every shelf, publish as its control allows, and return the live K-set of `default`.
+
+        Raises ValueError if a shelf's rules clash. That shelf then stays as it was.
+        """
+        if unmet := self._solve(publish_unmet=False):
+            raise ValueError(unmet)
         if self.live is None:
             raise ValueError("no K-set has been approved yet: see `combk shelf status`")
         return self.live
 
+    def resolve(self, ids: Sequence[str]) -> tuple[list[str], list[bytes | None]]:
+        return resolve_users(self._store, ids)
+
+    def ids(self) -> Iterator[str]:
+        return user_ids(self._store)
+
     def users(self, ids: Sequence[str]) -> Users:
         """The users as a policy takes them."""
-        return Users.of(ids, self._store.get([user_key(user) for user in ids]))
+        return Users.of(*self.resolve(ids))
 
     def windows(self, ids: Sequence[str]) -> list[list[str]]:
         """What each user should see of the live K-set."""
@@ -179,14 +217,14 @@ class Engine:
             self._store.write(self._partition.flush().rows)
 
     def problem(self, wanted: Collection[str] = ()) -> SelectionProblem:
-        sample, models = self._user_sample(SELECTOR_ENTRIES), self.broadcast.models
-        return build_problem(self.aggregates(), sample, models, self.eligibility, wanted, self.setup.settings)
+        """That of the shelf `default`."""
+        return Round.scored(*self.evidence(), wanted).problems[DEFAULT_SHELF]
 
     def sample(self) -> TrainingSample:
         """What training learns from."""
         setup, users = self.setup, self._user_sample(TRAINER_ENTRIES)
         period = setup.settings.ingest.period
-        return trainer.sample_of(users, self.aggregates(), setup.catalogue, setup.user_features, period)
+        return trainer.sample_of(users, self.aggregates(), setup.items, setup.user_features, period)
 
     def aggregates(self) -> Aggregates:
         aggregates = Aggregates.merge(self._partition.aggregate_log.parts())
@@ -194,21 +232,36 @@ class Engine:
             raise ValueError("the state holds no events to choose from: give a log with at least one")
         return aggregates
 
-    def status(self) -> ShelfStatus:
-        return ShelfStatus(
-            self.eligibility.now, self._control, self.setup.catalogue, self.live, self._history
+    def evidence(self) -> tuple[Shop, Evidence]:
+        sample, pacing = self._user_sample(SELECTOR_ENTRIES), self._load(store.PACING, Pacing) or Pacing()
+        return self.shop(), Evidence(self.aggregates(), sample, self.broadcast.models, pacing)
+
+    def serving(self) -> nullcontext[Serving]:
+        return nullcontext(Serving(self.shop(), self.broadcast, self))
+
+    def kset_history(self, shelf: str) -> KSetHistory:
+        live = self.broadcast.snapshots.get(shelf)
+        return self._load(shelf_key(store.HISTORY, shelf), KSetHistory) or KSetHistory.of(
+            live.kset if live else None
         )
 
-    def set_control(self, control: Control) -> None:
-        self._store.write({store.CONTROL: pack(control)})
-        if self.live or control.override(self.eligibility.now) != []:
-            self.select()
+    def plan(self, shelf: str, items: list[str]) -> None:
+        history = self.kset_history(shelf)
+        history.apply(history.planning(items))
+        self._store.write({shelf_key(store.HISTORY, shelf): pack(history)})
 
-    def explain(self, item: str) -> tuple[Explanation, Catalogue]:
-        sample, eligibility = self._user_sample(SELECTOR_ENTRIES), self.eligibility
-        return explain_item(
-            item, self.aggregates(), sample, self.broadcast, eligibility
-        ), eligibility.catalogue
+    def revisions(self) -> RevisionLog:
+        revisions, shop = RevisionLog(dict(self._store.scan(store.REVISIONS))), self.shop()
+        return with_outside_change(revisions, shop, time.time())
+
+    def revise(self, edit: Edit, author: str) -> Revision | None:
+        """There is no selector to follow the change, so solve for it too."""
+        revision, models = self.configure(self.setup, edit, author), self.broadcast.models
+        if revision and self._partition.watermark.time:
+            if models and not models.serve(self.setup.rules.objectives):
+                self.train()
+            self._solve(publish_unmet=True)
+        return revision
 
     def stored_settings(self) -> dict[str, Any]:
         return with_limits(self.setup.settings)
@@ -226,23 +279,46 @@ class Engine:
     def _dedup(self) -> DedupIndex:
         return DedupIndex(self._store)
 
-    @property
-    def _control(self) -> Control:
-        return self._load(store.CONTROL, Control) or Control()
+    def _solve(self, *, publish_unmet: bool) -> str | None:
+        """Solve and publish, unless no input has changed. Return the first clash that was not published."""
+        models, controls = self.broadcast.models, list(self._store.scan(store.CONTROL))
+        inputs = _digest(self.aggregates().arrivals, self.setup, models and models.version, controls)
+        if self._store.get([store.SELECTED]) == [inputs]:
+            return None
+        self.finish_sweep()
+        shop, evidence = self.evidence()
+        solved = Round.scored(shop, evidence).solved(shop)
+        unmet = {name: choice.unmet for name, choice in solved.choices.items() if choice.unmet}
+        kept = {} if publish_unmet else unmet
+        publications = {name: each for name, each in solved.publications(shop).items() if name not in kept}
+        changes = {store.PACING: pack(solved.pacing), store.SELECTED: None if unmet else inputs}
+        self._publish(shop, publications, changes, solved.centres)
+        return next(
+            (why if name == DEFAULT_SHELF else f"on the shelf {name}, {why}" for name, why in kept.items()),
+            None,
+        )
 
-    @property
-    def _history(self) -> KSetHistory:
-        return self._load(store.HISTORY, KSetHistory) or KSetHistory.of(self.live)
-
-    def _publish(self, publication: Publication, changes: store.Changes) -> None:
-        """Write a publication together with other changes."""
-        rows, history, updated = dict(changes), self._history, self.broadcast
-        if recorded := history.changes(publication, self.live):
-            history.apply(recorded)
-            rows[store.HISTORY] = pack(history)
-        for key, update in ((store.CENTRES, publication.centres), (store.SNAPSHOT, publication.snapshot)):
-            if update:
-                rows[key], updated = pack(update), updated.apply(update)
+    def _publish(
+        self,
+        shop: Shop,
+        publications: Mapping[str, Publication],
+        changes: store.Changes,
+        centres: Centres | None = None,
+    ) -> None:
+        """Write the publications together with other changes, and drop the shelves that are gone."""
+        rows, updated = dict(changes), self.broadcast
+        for name, publication in publications.items():
+            history = self.kset_history(name)
+            if recorded := history.changes(publication, shop.shelf(name).kset):
+                history.apply(recorded)
+                rows[shelf_key(store.HISTORY, name)] = pack(history)
+            if snapshot := publication.snapshot:
+                rows[shelf_key(store.SNAPSHOT, name)], updated = pack(snapshot), updated.apply(snapshot)
+        if centres and updated is not self.broadcast:
+            rows[store.CENTRES], updated = pack(centres), updated.apply(centres)
+        for name in shop.live.keys() - shop.merchandising.rules.names:
+            rows |= dict.fromkeys(shelf_key(key, name) for key in (store.SNAPSHOT, store.HISTORY))
+            updated = updated.without(name)
         self._store.write(rows)
         self.broadcast = updated
 

@@ -8,6 +8,7 @@ from msgspec import Meta, structs
 HOUR, DAY = 3600.0, 86400.0
 MAX_K = 10_000
 MAX_GROUPS = 10_000
+MAX_WINDOW_ENTRIES = 120_000  # groups × W: the K-set must fit one record of Kafka's default size
 
 # Marks a number of seconds that the command line spells as 90s, 15m, 24h or 14d.
 Duration = Annotated[float, Meta(ge=0.001, le=36500 * DAY, extra={"duration": True})]

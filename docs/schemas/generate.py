@@ -11,8 +11,9 @@ from combk.streams.records.events import MAX_RECORD_BYTES, REASONS, TYPES, Event
 from combk.streams.records.kset import KSet
 from combk.streams.records.lists import Items
 from combk.streams.records.outputs import Assignment, Effect
-from combk.streams.records.rules import ShelfRules
+from combk.streams.records.rules import ShopRules
 from combk.streams.records.served import ServedWindow
+from combk.streams.records.stock import StockRecord
 
 Schema = dict[str, Any]
 
@@ -99,18 +100,22 @@ def render() -> dict[Path, str]:
             price="What an order brings where events carry no amount.",
             cost="What promoting the item takes from the budget.",
             value="Multiplies the item's worth to the objective, such as a margin.",
-            stock="At 0 or below, the item leaves the shelf.",
+            stock="Orders take from it. At 0 or below, the item leaves the shelf.",
+            stock_time="When `stock` was counted. By default, when the record was written.",
             start="RFC 3339; UTC where it has no zone.",
             end="RFC 3339; UTC where it has no zone.",
             features="Side features for the network.",
         ),
+        "stock": _of(
+            StockRecord, "Compacted, and keyed by item. A null value leaves the catalogue's figure."
+        ),
         "rules": _of(
-            ShelfRules,
+            ShopRules,
             "Compacted, under the key `rules`. Each record replaces all the rules.",
             minimum="Items by category.",
             maximum="Items by category.",
             budget="Over the catalogue's costs.",
-            max_changes="New items from one K-set to the next.",
+            max_changes="New items in one period.",
         ),
         "dead-letters": _dead_letters(),
         "effects": _of(

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...models.arrays import Floats, Indices, Keys, Mask
-from ...models.data.history import IMPRESSION, ORDER, PAIRED, SHOWN, clicked
+from ...models.data.history import IMPRESSION, ORDER, PAIRED, REFUND, SHOWN, clicked
 from ...models.hashing import keys_of
 from ...streams.records.catalogue import Catalogue
 from ...streams.records.events import Events
@@ -23,7 +23,7 @@ _COLUMNS = ("user", "item", "time", "forgotten_at", "merged_into", "merged_at")
 
 @dataclass(frozen=True)
 class Interactions:
-    """A row for each event, less repeated ids, in time order."""
+    """A row for each event, less repeated ids and refunds, in time order."""
 
     user: Keys  # as known at the time
     item: Keys
@@ -36,13 +36,14 @@ class Interactions:
 
     @classmethod
     def of(cls, batches: Iterable[Events], attribution_window: float, catalogue: Catalogue) -> "Interactions":
-        """Join events within `attribution_window`. An order with no amount brings its item's price."""
+        """Join events within `attribution_window`. An order with no amount brings its units' price."""
         names: dict[int, str] = {}
         parts = []
         with offline_join() as join:
             for events in batches:
                 unpriced, amounts = (events.type == ORDER) & np.isnan(events.amount), events.amount.copy()
                 amounts[unpriced] = catalogue_column(events.item[unpriced].tolist(), catalogue, "price", 0)
+                amounts[unpriced] *= np.nan_to_num(events.quantity[unpriced], nan=1)
                 join.add(replace(events, amount=amounts, behaviour=np.full(len(events), None)))
                 names.update(zip(keys_of(events.user).tolist(), events.user, strict=True))
             for shard in join.shards(attribution_window):
@@ -61,6 +62,7 @@ class Interactions:
             np.concatenate, zip(*parts, strict=True)
         )
         order = np.argsort(positions)
+        order = order[entries["kind"][order] != REFUND]  # each has been taken from its order
         entries = entries.take(order)
         ordered = entries["kind"] == ORDER
         columns = (

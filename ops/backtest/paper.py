@@ -45,8 +45,7 @@ class PreferencePolicy:
 def forecast_policy(engine: Engine, problem: SelectionProblem, settings: Settings, *, top_k: bool) -> Policy:
     """Solve `problem`, or take its top K (Eq. 3), and serve that as the API would. Nothing is published."""
     choice = _choose(engine, problem, settings, top_k)
-    version = engine.live.version if engine.live else 1
-    snapshot = build_snapshot(problem, choice, engine.eligibility, version, settings)
+    snapshot = build_snapshot(problem, choice, replace(engine.shelf, settings=settings, live=None))
     return engine.broadcast.apply(snapshot).policy
 
 
@@ -64,13 +63,13 @@ def paper_methods(engine: Engine, problem: SelectionProblem) -> Iterator[tuple[s
     """
     if engine.broadcast.models is None or not problem.items:
         return
-    model, settings, scored = engine.broadcast.models.click_model, engine.setup.settings, problem.scored
+    model, settings, scored = engine.broadcast.models.click_model, engine.shelf.settings, problem.scored
     sample, keys, means = engine.sample(), scored.features.items, scored.features.means
     users = sample.histories.take(np.argsort(uniform_hash(sample.users, 0))[: _PAIRS // len(keys)])
 
     def select(preferences: Floats, sizes: Floats, scorer: Scorer, *, top_k: bool = False) -> Policy:
         ablated = replace(problem, preferences=preferences * scored.weights, sizes=sizes, exploring=[])
-        columns = selector.columns_of(problem, _choose(engine, ablated, settings, top_k).items)
+        columns = selector.columns_of(problem.items, _choose(engine, ablated, settings, top_k).items)
         return PreferencePolicy(scored.take(columns), scorer, settings.shelf.w)
 
     def by_group(histories: Histories, items: Keys) -> Floats:
@@ -91,4 +90,4 @@ def _choose(engine: Engine, problem: SelectionProblem, settings: Settings, top_k
         problem = replace(problem, preferences=(problem.sizes @ problem.preferences)[None], sizes=np.ones(1))
         problem = replace(problem, scored=structs.replace(problem.scored, positions=None))
         settings = settings.updated(w=settings.shelf.k)
-    return selector.choose(problem, engine.eligibility, [], settings)
+    return selector.choose(problem, replace(engine.shelf, settings=settings, live=None))

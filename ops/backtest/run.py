@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,11 +17,10 @@ from ...streams.records.events import Events
 from ...streams.records.times import iso, spell
 from ...streams.settings import Settings
 from ...streams.state.setup import Setup
-from ..files.inputs import Inputs, read_inputs
+from ..files.inputs import Inputs
 from ..files.log.reader import Log
-from ..files.reading import ReadOptions, SideFiles
 from ..labelling import label_events
-from ..running import fold_log, setup_with_files
+from ..running import fold_log, fresh_setup
 from .comparison import Comparison
 from .interactions import Interactions
 from .measures import counted, measure_of
@@ -38,18 +37,11 @@ class Experiment:
 
     log: Log
     settings: Settings
-    files: SideFiles
-    reading: ReadOptions
-
-    @cached_property
-    def inputs(self) -> Inputs:
-        return read_inputs(self.files, self.reading, self.log)
+    inputs: Inputs = field(default_factory=Inputs)
 
     @cached_property
     def interactions(self) -> Interactions:
-        return Interactions.of(
-            self._events(), self.settings.ingest.attribution_window, self._setup().catalogue
-        )
+        return Interactions.of(self._events(), self.settings.ingest.attribution_window, self._setup().items)
 
     def post_click(self) -> Analysis | None:
         """Conversion by behaviour and category over the whole log, if it has behaviours and orders."""
@@ -59,7 +51,7 @@ class Experiment:
             return None
         window, seed = self.settings.ingest.attribution_window, self.settings.model.seed
         try:
-            return label_events(self._events(), self._setup().catalogue, window, seed).analysis()
+            return label_events(self._events(), self._setup().items, window, seed).analysis()
         except ValueError as reason:
             logger.warning("the report has no post-click analysis: %s", reason)
             return None
@@ -105,10 +97,9 @@ class Experiment:
             yield Split(engine, self.interactions.until(time), time, measure)
 
     def _setup(self, until: float | None = None, **changes: object) -> Setup:
-        # A holdout would lower combk's score and no other. The catalogue's stock is what the whole log left.
+        # A holdout would lower combk's score and no other.
         settings = self.settings.updated(holdout=0.0, **changes)
-        setup = self.inputs.applied_to(Setup(), self.log.end)
-        return setup_with_files(setup, settings, SideFiles(), self.reading, self.log, until)
+        return fresh_setup(settings, self.inputs, self.log, until)
 
     def _events(self) -> Iterator[Events]:
         return (events for events, _ in self.log.batches())

@@ -46,7 +46,8 @@ class Recommendations:
     @classmethod
     def of(cls, policy: Policy, batches: Iterable[Users]) -> "Recommendations":
         kset = keys_of(policy.items)
-        return cls(kset, np.concatenate([kset[policy.windows(users)] for users in batches]))
+        places = np.append(kset, np.uint64(0))  # the last is for an empty one
+        return cls(kset, np.concatenate([places[policy.windows(users)] for users in batches]))
 
     def delivered(self, test: Interactions) -> Mask:
         """Mark the rows whose item was in their own user's window."""

@@ -23,7 +23,7 @@ class Split:
         Baselines are tuned for `measure`, which by default is the history's.
         """
         self.engine, self.history, self.time = engine, history, time
-        self.settings, self.kset = engine.setup.settings, engine.select()
+        self.settings, self.kset = engine.shelf.settings, engine.select()
         self.measure = measure or measure_of(self.settings, history)
         self.policy = engine.broadcast.policy
 

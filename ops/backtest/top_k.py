@@ -33,9 +33,10 @@ class ShelfConstraints:
     @classmethod
     def of(cls, engine: Engine) -> "ShelfConstraints":
         """K shrinks to what the eligible items and the category maxima allow, as combk's does."""
-        eligibility, shelf = engine.eligibility, engine.setup.settings.shelf
-        eligible = EligibleItems.of(engine.aggregates(), eligibility, eligibility.rules.pinned)
-        return cls(eligible, eligibility, feasible_k(eligible, eligibility, shelf.k), shelf.w)
+        shelf = engine.shelf
+        eligible, shape = EligibleItems.of(engine.aggregates(), shelf.eligibility), shelf.settings.shelf
+        k = feasible_k(solver_rules(eligible.items, shelf.eligibility), len(eligible.items), shape.k)
+        return cls(eligible, shelf.eligibility, k, shape.w)
 
     def top_k(self, scores: Floats) -> TopKPolicy:
         """Take the feasible K-set with the highest total score. `scores` has one for each eligible item."""
@@ -48,4 +49,4 @@ class ShelfConstraints:
 
     @cached_property
     def _rules(self) -> Rules:
-        return solver_rules(self.eligible, self.eligibility, ())
+        return solver_rules(self.eligible.items, self.eligibility)

@@ -9,13 +9,10 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from ...streams.admin import ShopAdmin
+from ...streams.admin.interface import ShopAdmin
 from ...streams.embedded import Engine
 from ...streams.kafka.broker import Broker
 from ...streams.kafka.topics import TopicMonitor
-from ...streams.services.admin import KafkaShopAdmin
-from ...streams.services.shop_settings import register_settings
-from ...streams.services.topics import check_events_topic, ensure_topics
 from ...streams.state.stored_settings import EVENTS_TOPIC, STORED, as_flags
 from .options import given
 
@@ -29,6 +26,9 @@ def start_on_kafka(
 
     The service `owns` some stored settings, whose defaults it stores, and `reads` some that are not stored.
     """
+    from ...streams.services.shop_settings import register_settings
+    from ...streams.services.topics import check_events_topic, ensure_topics
+
     flags = given(*records, source=ParameterSource.COMMANDLINE)
     if unused := {name: value for name, value in flags.items() if name not in STORED and name not in reads}:
         log.warning("%s has no effect here: give it to the service that owns it", as_flags(unused))
@@ -45,14 +45,17 @@ def admin_of(
 ) -> Iterator[ShopAdmin]:
     """The state folder if `--state` is on the command line, and otherwise Kafka.
 
-    With `prefer_state`, Kafka is used only if a broker is given, and no folder that holds a `combk run` is.
+    With `prefer_state`, Kafka is used only if `--broker` is there instead, or if a broker is configured
+    and the folder holds no `combk run`.
     """
     source_of = click.get_current_context().get_parameter_source
     embedded = source_of("state") is ParameterSource.COMMANDLINE
     if prefer_state:
-        no_broker, no_state = (source_of(name) is ParameterSource.DEFAULT for name in ("broker", "state"))
-        embedded = no_broker or (not no_state and Engine.exists(state))
+        named = source_of("broker") is ParameterSource.COMMANDLINE and not embedded
+        embedded = source_of("broker") is ParameterSource.DEFAULT or (not named and Engine.exists(state))
     if not embedded:
+        from ...streams.services.admin import KafkaShopAdmin
+
         yield KafkaShopAdmin(broker)
         return
     with Engine(state, read_only=read_only or not Engine.exists(state)) as engine:

@@ -1,11 +1,34 @@
 """Shows results to a person."""
 
+from collections.abc import Iterable
+from itertools import islice
+
 import click
 
+from ...streams.admin.explain import Explanation, GroupServed
+from ...streams.admin.interface import ShopAdmin
+from ...streams.admin.preview import Preview
+from ...streams.admin.review import review
 from ...streams.records.catalogue import Catalogue
+from ...streams.records.catalogue_changes import counted
 from ...streams.records.kset import KSet
-from ...streams.selection.explain import Explanation
+from ...streams.records.rules import ShopRules
+from ...streams.records.served import DEFAULT_SHELF
+from ...streams.records.times import iso
+from ...streams.selection.shop import Shop
+from ...streams.state.revisions import Revision
 from ..text import printable
+from .account import show_account
+
+_UNITS = {"clicks": "clicks", "engagement": "engaged clicks", "orders": "orders"}
+
+
+def amount(value: float, objective: str, catalogue: Catalogue) -> str:
+    """Spell a value of the objective, as clicks, orders or money."""
+    if objective in _UNITS:
+        return f"{value:,.{1 if abs(value) >= 10 else 2}f} {_UNITS[objective]}"
+    currencies = {entry.currency for entry in islice(catalogue.values(), 1000)} - {None}
+    return f"{value:,.2f} {printable(str(currencies.pop())) if len(currencies) == 1 else 'in revenue'}"
 
 
 def named(item: str, catalogue: Catalogue) -> str:
@@ -16,16 +39,19 @@ def named(item: str, catalogue: Catalogue) -> str:
 def headline(kset: KSet) -> str:
     source = "trending fallback, no model yet" if kset.fallback else f"model {kset.model_version}"
     size = f"only {len(kset.items)} of {kset.k}" if kset.short else kset.k
+    shelf = "" if kset.shelf == DEFAULT_SHELF else f" of {kset.shelf}"
     text = (
-        f"K-set {kset.version}: {size} items, W={kset.w}, {source}, "
+        f"K-set {kset.version}{shelf}: {size} items, W={kset.w}, {source}, "
         f"{kset.events:,} events to {kset.event_time}\n"
-        f"Expected {kset.objective} per period: {kset.value:,.1f}, "
+        f"Expected {kset.objective} per period: {kset.delivers:,.1f}, "
         f"proven within {kset.gap:.3%} of the best"
     )
     if len(kset.position_weights) > 1:
         last = kset.position_weights[-1]
         text += f"\nLearnt from showings: place {kset.w} is seen {last:.0%} as much as place 1"
-    return text
+    if kset.campaigns:
+        text += f"\nCampaigns: {printable(', '.join(kset.campaigns))}"
+    return text + (f"\nThe rules are not met: {printable(kset.unmet)}" if kset.unmet else "")
 
 
 def show_kset(kset: KSet, catalogue: Catalogue, limit: int | None = None) -> None:
@@ -37,16 +63,99 @@ def show_kset(kset: KSet, catalogue: Catalogue, limit: int | None = None) -> Non
         click.echo(f"       and {len(kset.items) - len(items)} more")
 
 
-def show_explanation(about: Explanation, catalogue: Catalogue) -> None:
-    click.echo(named(about.item, catalogue))
-    click.echo(f"{'In' if about.selected else 'Not in'} the K-set: {about.reason}.")
-    if about.removal_cost is not None:
-        click.echo(f"It delivers {about.value:,.2f} {about.objective} a period.")
-        click.echo(
-            f"Dropping it would cost {about.removal_cost:,.2f}, since other items would fill its windows."
+def show_difference(added: list[str], dropped: list[str], catalogue: Catalogue) -> None:
+    for sign, items in (("+", added), ("-", dropped)):
+        for item in items:
+            click.echo(f"{sign} {named(item, catalogue)}")
+
+
+def show_preview(
+    preview: Preview, added: list[str], dropped: list[str], window: list[str] | None, name: str | None
+) -> None:
+    kset, catalogue = preview.snapshot.kset, preview.shop.catalogue
+    shelf, at = preview.shop.shelf(kset.shelf), iso(round(preview.shop.now, 3))
+    click.echo(f"Preview for {at}. Nothing is published.\n{headline(kset)}")
+    if shelf.control.mode != "auto":
+        click.echo(f"The shelf is in {shelf.control.mode} mode, so this is what the solver would propose.")
+    if preview.baseline and (cost := preview.cost) is not None:
+        share = f" ({abs(cost) / usual:.1%})" if (usual := preview.baseline.kset.delivers) else ""
+        verb = "costs" if cost >= 0 else "gains"
+        click.echo(f"The draft {verb} {amount(abs(cost), kset.objective, catalogue)} a period{share}.")
+    click.echo(f"Against the live K-set: {len(added)} in, {len(dropped)} out")
+    show_difference(added, dropped, catalogue)
+    if window is not None:
+        click.echo("The shopper's window:")
+        for place, item in enumerate(window, 1):
+            click.echo(f"{place:5}  {named(item, catalogue)}")
+    if name:
+        click.echo(f"To approve exactly this set: combk shelf approve {name} --shelf {kset.shelf} --at {at}")
+
+
+def show_changes(title: str, changes: Iterable[str]) -> None:
+    click.echo("\n  ".join(map(printable, (title, *changes))))
+
+
+def show_revised(revision: Revision | None) -> None:
+    if revision:
+        show_changes(f"Revision {revision.number}: {revision.action}", revision.changes)
+    else:
+        click.echo("Nothing changed.")
+
+
+def warnings(lines: Iterable[str]) -> list[str]:
+    return [f"Warning: {printable(line)}" for line in lines]
+
+
+def warn_of_rules(admin: ShopAdmin, shop: Shop) -> None:
+    """Review the rules. The events are read only where the catalogue is not the whole range."""
+    rules, seen = shop.merchandising.rules, list[str]()
+    if rules == ShopRules():
+        return
+    if not shop.merchandising.is_range or any(part.uncatalogued for part in rules.parts):
+        aggregates = admin.aggregates()
+        shop, seen = shop.knowing(aggregates), list(aggregates.item_ids.values())
+    show_account(warnings(review(shop, seen)))
+
+
+def warn_of_stock(unchanged: list[str]) -> None:
+    if unchanged:
+        same = f"The stock of {counted(len(unchanged), 'item')} is the figure already held"
+        show_account(
+            [f"  {same}, so the orders since still count. After a restock, give `combk load --recount`"]
         )
-    if about.swap_with is not None:
-        click.echo(f"The best swap is with {named(about.swap_with, catalogue)}: {about.swap_gain:+,.2f}.")
+
+
+def show_explanation(about: Explanation, catalogue: Catalogue) -> None:
+    def spelt(value: float) -> str:
+        return amount(abs(value), about.objective, catalogue)
+
+    click.echo(named(about.item, catalogue))
+    click.echo(f"{'In' if about.selected else 'Not in'} the K-set: {printable(about.reason)}.")
+    if about.stock is not None:
+        paced = (
+            f", so it is paced: its scores count {about.pacing:.0%}, to last until its deal ends"
+            if about.pacing
+            else ""
+        )
+        click.echo(f"{about.stock:,g} left in stock{paced}.")
+    if about.removal_cost is not None:
+        click.echo(f"It brings {spelt(about.value)} a period.")
+        effect = "cost" if about.removal_cost >= 0 else "gain"
+        click.echo(
+            f"Dropping it would {effect} {spelt(about.removal_cost)}, as others would fill its windows."
+        )
+    if about.swap_with is not None and about.swap_gain is not None:
+        other, effect = named(about.swap_with, catalogue), "gain" if about.swap_gain > 0 else "lose"
+        swap = (
+            f"Its best replacement is {other}, which" if about.selected else f"Putting it in place of {other}"
+        )
+        click.echo(f"{swap} would {effect} {spelt(about.swap_gain)} a period.")
+    audiences: dict[str, list[GroupServed]] = {}
     for served in about.groups:
-        who = "new users" if served.group is None else f"group {served.group}"
-        click.echo(f"  {who}: shown to {served.users:,.0f} users, for {served.value:,.2f} {about.objective}")
+        likes = (
+            f"Shoppers who like {' and '.join(served.likes)}" if served.likes else "Shoppers of broad tastes"
+        )
+        audiences.setdefault("New shoppers" if served.group is None else likes, []).append(served)
+    for who, groups in audiences.items():
+        users, value = sum(each.users for each in groups), sum(each.value for each in groups)
+        click.echo(f"  {printable(who)}: {users:,.0f} are shown it, for {spelt(value)}")

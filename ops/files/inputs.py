@@ -1,18 +1,16 @@
 """Reads the files that come with a log, once each, and gives one account of them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import msgspec
-
-from ...streams.records.rules import ShelfRules
-from ...streams.state.setup import Setup
+from ...streams.admin.edits import RulesFile
 from ..text import printable
 from .catalogue.layouts import FIELDS
 from .catalogue.reader import CatalogueFile, read_catalogue
 from .log.reader import Log
 from .reading import ReadOptions, SideFiles
-from .side_files import read_rules, read_user_features
+from .rules import read_rules, rules_account
+from .side_files import read_user_features
 from .side_options import flags_of
 
 
@@ -21,19 +19,9 @@ class Inputs:
     """What each side file holds, or None where it was not given."""
 
     catalogue: CatalogueFile | None = None
-    rules: ShelfRules | None = None
+    rules: RulesFile | None = None
     user_features: dict[str, dict[str, str]] | None = None
     account: dict[str, list[str]] = field(default_factory=dict)  # for each file, a headline and details
-
-    def applied_to(self, setup: Setup, now: float) -> Setup:
-        """Return the setup with these files in place of its own. Stock counts from `now`."""
-        catalogue = self.catalogue and self.catalogue.changes.applied_to(
-            setup.catalogue, replace=True, now=now
-        )
-        given = {"catalogue": catalogue, "rules": self.rules, "user_features": self.user_features}
-        return msgspec.structs.replace(
-            setup, **{name: each for name, each in given.items() if each is not None}
-        )
 
     def lines(self) -> Iterator[str]:
         for name, (headline, *details) in self.account.items():
@@ -41,8 +29,8 @@ class Inputs:
             yield from (f"  {printable(line)}" for line in details)
 
 
-def read_inputs(files: SideFiles, reading: ReadOptions, log: Log, *, shop: Collection[str] = ()) -> Inputs:
-    """Read the side files, and compare their ids with the log's and with the `shop`'s stored items."""
+def read_inputs(files: SideFiles, reading: ReadOptions, log: Log) -> Inputs:
+    """Read the side files, and compare their ids with the log's."""
     _refuse_unused(files, reading, log)
     catalogue, rules, users, account = None, None, None, {}
     if files.catalogue:
@@ -55,11 +43,7 @@ def read_inputs(files: SideFiles, reading: ReadOptions, log: Log, *, shop: Colle
         ]
     if files.rules:
         rules = read_rules(files.rules)
-        text = f"{len(rules.pinned):,} pinned, {len(rules.banned):,} banned"
-        listed = catalogue.changes.items if catalogue else shop
-        if unknown := sorted({*rules.pinned, *rules.banned}.difference(log.items, listed)):
-            text += f"; {len(unknown):,} in neither log nor catalogue, such as {unknown[0]!r}"
-        account["rules"] = [text]
+        account["rules"] = rules_account(rules.rules)
     return Inputs(catalogue, rules, users, account)
 
 

@@ -1,25 +1,13 @@
-"""Reads users' side features, and the rules."""
+"""Reads users' side features."""
 
-import time
-import tomllib
 from pathlib import Path
 
-import msgspec
-
-from ...streams.records.catalogue import Item
-from ...streams.records.rules import ShelfRules
-from .catalogue import reader
 from .catalogue.cells import Header, own_options, read_cells
 from .catalogue.columns import alternatives
 from .catalogue.ids import clean_id
-from .columns import plain
 from .reading import ReadOptions, SideFiles
 
 _NO_OPTIONS = SideFiles()
-
-
-def read_catalogue(path: str | Path, reading: ReadOptions) -> dict[str, Item]:
-    return reader.read_catalogue(SideFiles(str(path)), reading).items(time.time())
 
 
 def read_user_features(
@@ -46,22 +34,3 @@ def read_user_features(
         user: {name: value for name, value in zip(names, row, strict=True) if value is not None}
         for user, *row in zip(users, *(cells.text(name).to_pylist() for name in names), strict=True)
     }
-
-
-def read_rules(path: str | Path) -> ShelfRules:
-    """Read a TOML file with the keys of `ShelfRules`."""
-    try:
-        given = tomllib.loads(Path(path).read_text("utf-8-sig"))
-        rules = {plain(key): value for key, value in given.items()}
-        for key in rules.keys() & {"pinned", "banned"}:
-            ids = rules[key] if isinstance(rules[key], list) else [rules[key]]
-            rules[key] = [str(each) if type(each) is int else each for each in ids]
-        return msgspec.convert(rules, ShelfRules, strict=False)
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ValueError(f"{path} is not TOML: {error}") from None
-    except msgspec.ValidationError as error:
-        raise ValueError(
-            f"{path}: {error}. The rules are {', '.join(ShelfRules.__struct_fields__)}"
-        ) from None

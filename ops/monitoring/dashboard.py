@@ -32,7 +32,7 @@ def _total(metric: str, label: str = "") -> str:
 
 def _live(metric: str) -> str:
     """A selector that stands by, or has yet to publish, exports zeros."""
-    return f"max(combk_{metric} and combk_kset_version > 0)"
+    return f'max(combk_{metric}{{shelf="$shelf"}} and combk_kset_version > 0)'
 
 
 def _percentiles(metric: str) -> Queries:
@@ -151,7 +151,7 @@ def _headline() -> list[stat.Panel | timeseries.Panel]:
             "K-set age",
             "Since the last publication.",
             "s",
-            "time() - max(combk_kset_published_timestamp_seconds > 0)",
+            'time() - max(combk_kset_published_timestamp_seconds{shelf="$shelf"} > 0)',
             "green",
             orange=60,
             red=300,
@@ -185,7 +185,7 @@ def _shelf() -> list[timeseries.Panel]:
             "Churn",
             "Items that enter the K-set, a minute. `max_changes` in the rules limits it.",
             "cpm",
-            {"new items": "60 * sum(rate(combk_kset_changes_total[1m]))"},
+            {"{{shelf}}": "60 * sum by (shelf) (rate(combk_kset_changes_total[1m]))"},
         ),
         _graph(
             "Clicks per user, by arm (hold-out)",
@@ -235,7 +235,7 @@ def _stream() -> list[timeseries.Panel]:
             "API",
             "Personal windows served a second.",
             "reqps",
-            {"windows": "sum(rate(combk_window_duration_seconds_count[1m]))"},
+            {"{{shelf}}": "sum by (shelf) (rate(combk_window_duration_seconds_count[1m]))"},
         ),
         _graph(
             "Services", "Replicas that answer.", "none", {"{{job}}": 'sum by (job) (up{job=~"combk-.+"})'}
@@ -247,6 +247,14 @@ def _stream() -> list[timeseries.Panel]:
 def render() -> str:
     board = dashboard.Dashboard("combk").uid("combk").refresh("5s").time("now-15m", "now").readonly()
     board.tooltip(parts.DashboardCursorSync.CROSSHAIR)
+    shelves = (
+        dashboard.QueryVariable("shelf")
+        .label("Shelf")
+        .datasource(_SOURCE)
+        .query("label_values(combk_kset_version, shelf)")
+    )
+    default = parts.VariableOption(text="default", value="default")
+    board.with_variable(shelves.current(default).refresh(parts.VariableRefresh.ON_TIME_RANGE_CHANGED))
     number = 0
     for row, panels in ((None, _headline()), ("Shelf and model", _shelf()), ("Stream", _stream())):
         if row:

@@ -184,7 +184,7 @@ def _run(
         periods.append(played.expected)
         engine.fold(played.events)
         progress(f"Serving {name}", (period + 1) / plan.periods)
-    return LoopResult(actual, periods, engine.live, engine.setup.catalogue)
+    return LoopResult(actual, periods, engine.live, engine.setup.items)
 
 
 def _count(events: Events) -> Outcome:

@@ -5,6 +5,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from ...models.data.counters import SUFFIX_MASK
 from ...models.hashing import keys_of
 from ..records.kset import KSet
+from ..records.served import DEFAULT_SHELF
 from ..state.aggregates import Aggregates
 from .ranking import hit_ratio, total_clicks
 
@@ -35,15 +36,23 @@ def period_scores(kset: KSet, aggregates: Aggregates, period: float) -> tuple[fl
 
 class SelectorMetrics:
     def __init__(self) -> None:
-        self._gauges = {name: Gauge(f"combk_{name}", text) for name, text in _OF_KSET.items()}
+        self._gauges = {name: Gauge(f"combk_{name}", text, ["shelf"]) for name, text in _OF_KSET.items()}
         self.solve = Histogram("combk_solve_duration_seconds", "The solver alone.", buckets=_SOLVE_BUCKETS)
         self.score = Histogram("combk_score_duration_seconds", "Merging and scoring.", buckets=_SOLVE_BUCKETS)
-        self.changes = Counter("combk_kset_changes", "Items that have entered the K-set.")
-        self.ignored = Counter("combk_records_ignored", "Unreadable catalogue, rules and control records.")
+        self._changes = Counter("combk_kset_changes", "Items that have entered the K-set.", ["shelf"])
+        self.paced = Gauge("combk_items_paced", "Items that are held back so that their stock lasts.")
+        self.ignored = Counter(
+            "combk_records_ignored", "Unreadable catalogue, stock, rules and control records."
+        )
         self.behind = Gauge("combk_partitions_behind", "Partitions over a period behind the newest event.")
         self.watermarks = Gauge("combk_partition_event_timestamp_seconds", "Its event clock.", ["partition"])
+        self._shelves = {DEFAULT_SHELF}
+        self._changes.labels(DEFAULT_SHELF)
+        self.standing_by()
 
-    def published(self, kset: KSet, aggregates: Aggregates, period: float, now: float) -> None:
+    def published(
+        self, kset: KSet, before: KSet | None, aggregates: Aggregates, period: float, now: float
+    ) -> None:
         sizes = [group.size for group in kset.groups]
         clicks, hits = period_scores(kset, aggregates, period)
         values = {
@@ -61,9 +70,19 @@ class SelectorMetrics:
             "groups_empty": sizes.count(0),
         }
         for name, value in values.items():
-            self._gauges[name].set(value)
+            self._gauges[name].labels(kset.shelf).set(value)
+        self._changes.labels(kset.shelf).inc(len(set(kset.items).difference(before.items if before else ())))
+        self._shelves.add(kset.shelf)
+
+    def removed(self, shelves: set[str]) -> None:
+        for shelf in shelves & self._shelves:
+            for gauge in self._gauges.values():
+                gauge.remove(shelf)
+        self._shelves -= shelves
 
     def standing_by(self) -> None:
         """Leave the K-set's gauges to the selector that publishes."""
+        self.removed(self._shelves - {DEFAULT_SHELF})
+        self.paced.set(0)
         for gauge in self._gauges.values():
-            gauge.set(0)
+            gauge.labels(DEFAULT_SHELF).set(0)

@@ -30,9 +30,7 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     image: str | None = None
 
     def unavailable(self, now: float) -> str | None:
-        """Say why the item cannot be promoted at `now`, if it cannot."""
-        if self.stock is not None and self.stock <= 0:
-            return "sold out"
+        """Say why the item cannot be promoted at `now`, if it cannot, whatever its stock."""
         if self.available is False:
             return "unavailable"
         if self.start is not None and now < epoch(self.start):

@@ -1,9 +1,11 @@
-"""The K-set: the public record on the `kset` topic, and the output of `combk run --json`."""
+"""The K-set: the public record on the `kset` and `ksets` topics, and the output of `combk run --json`."""
 
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
+
+from .served import DEFAULT_SHELF
 
 SCHEMA_VERSION = 1
 KEY = b"kset"
@@ -39,14 +41,29 @@ class KSet(msgspec.Struct, frozen=True, kw_only=True):
     fallback: Annotated[bool, Meta(description="There is no model yet, so these are the trending items.")]
     short: Annotated[bool, Meta(description="Fewer than K items are eligible.")]
     unmet: Annotated[str | None, Meta(description="Why the rules cannot be met, if they cannot.")] = None
+    shelf: str = DEFAULT_SHELF
+    campaigns: Annotated[list[str], Meta(description="The names of those that are running on it.")] = []
+    expected: Annotated[
+        float | None,
+        Meta(
+            description="`value` without boosts and pacing, and under the window rules. Null if none apply."
+        ),
+    ] = None
+    short_windows: Annotated[bool, Meta(description="The window rules leave some places empty.")] = False
 
     def __post_init__(self) -> None:
         if len(set(self.items)) != len(self.items) or self.short != (len(self.items) < self.k):
             raise ValueError(f"K-set {self.version} does not hold {self.k} distinct items")
-        width = min(self.w, len(self.items))
+        width, indices = min(self.w, len(self.items)), set(range(len(self.items)))
         for window in (self.default_window, *(group.window for group in self.groups)):
-            if len(set(window)) != width or not all(0 <= index < len(self.items) for index in window):
+            due = min(len(window), width) if self.short_windows else width
+            if not (len(set(window)) == len(window) == due and set(window) <= indices):
                 raise ValueError(f"K-set {self.version} has a window that is not {width} of its items")
+
+    @property
+    def delivers(self) -> float:
+        """What the windows are expected to deliver in one period, in the objective's own units."""
+        return self.value if self.expected is None else self.expected
 
     def window(self, group: int | None = None) -> list[str]:
         """The ids in a group's window, or in the default one."""

@@ -6,6 +6,7 @@ from ...models.arrays import Floats, Indices, Keys, Records
 from ...models.data.history import clicked
 from ...models.hashing import uniform_hash
 from ..serving.broadcast import Broadcast
+from ..serving.caps import EMPTY
 from ..serving.policies import Users, held_out
 from ..state.salts import AUDIT_SALT
 
@@ -31,5 +32,6 @@ def shadow_counts(
         audited = Users(users.keys[viewers], lambda: users.states.take(viewers))
         for name, arm in (("combk", policy.treatment), ("trending", policy.holdout)):
             delivered = marks[f"delivered/{name}"] = sampled.copy()
-            delivered[sampled] = (keys[arm.windows(audited)][viewer_of] == items[sampled, None]).any(axis=1)
+            windows = arm.windows(audited)[viewer_of]
+            delivered[sampled] = ((keys[windows] == items[sampled, None]) & (windows != EMPTY)).any(axis=1)
     return {name: max(0, int(signs[marked].sum())) for name, marked in marks.items()}

@@ -1,6 +1,5 @@
 """Narrows the shop's items to the few that could win a place, so that nothing is dense over all of them."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -10,12 +9,15 @@ from ...models.arrays import Floats, Indices, Keys
 from ...models.data.counters import SHOWINGS, TREND
 from ...models.hashing import keys_of
 from ..records.catalogue import Catalogue
+from ..records.fields import Fields
 from ..records.rules import ShelfRules
+from ..serving.caps import Caps
 from ..state.aggregates import Aggregates
 from .eligibility import Eligibility
+from .shop import Shelf
 
 _CANDIDATES_PER_SLOT = 3
-_FEWEST = 1000
+FEWEST = 1000  # in a shop, however small its K-sets
 
 
 @dataclass(frozen=True)
@@ -29,23 +31,34 @@ class EligibleItems:
     categories: list[str | None]
 
     @classmethod
-    def of(cls, aggregates: Aggregates, eligibility: Eligibility, wanted: Iterable[str]) -> "EligibleItems":
-        known = dict.fromkeys([*aggregates.item_ids.values(), *eligibility.catalogue, *wanted])
-        items = eligibility.eligible(known)
+    def of(cls, aggregates: Aggregates, eligibility: Eligibility) -> "EligibleItems":
+        available = cls.available(aggregates, eligibility)
+        return available.take(np.flatnonzero(eligibility.admits(eligibility.fields(available.items))))
+
+    @classmethod
+    def available(
+        cls, aggregates: Aggregates, eligibility: Eligibility, wanted: Iterable[str] = ()
+    ) -> "EligibleItems":
+        """The items that are on sale, whatever the rules: those of events, the catalogue and `wanted`."""
+        known = list(dict.fromkeys([*aggregates.item_ids.values(), *eligibility.catalogue, *wanted]))
+        unavailable = eligibility.unavailable(known)
+        items = [item for item in known if item not in unavailable]
         keys = keys_of(items)
         item_counts = aggregates.item_counts.get(keys)
-        order = np.lexsort((keys, -aggregates.item_activity.get(keys).sum(axis=1), -item_counts[:, TREND]))
-        items, keys, item_counts = (
-            [items[place] for place in order],
-            keys[order],
-            np.maximum(item_counts[order], 0),
-        )
         listed = (eligibility.catalogue.get(item) for item in items)
         categories = [
             (entry and entry.category) or aggregates.categories.get(key)
             for entry, key in zip(listed, keys.tolist(), strict=True)
         ]
-        return cls(items, keys, item_counts[:, TREND], item_counts[:, SHOWINGS], categories)
+        trend, showings = np.maximum(item_counts[:, [TREND, SHOWINGS]], 0).T
+        order = np.lexsort((keys, -aggregates.item_activity.get(keys).sum(axis=1), -item_counts[:, TREND]))
+        return cls(items, keys, trend, showings, categories).take(order)
+
+    def take(self, places: Indices) -> "EligibleItems":
+        items, categories = (
+            [each[place] for place in places.tolist()] for each in (self.items, self.categories)
+        )
+        return EligibleItems(items, self.keys[places], self.trend[places], self.showings[places], categories)
 
 
 def catalogue_column(items: list[str], catalogue: Catalogue, name: str, default: float) -> Floats:
@@ -54,33 +67,40 @@ def catalogue_column(items: list[str], catalogue: Catalogue, name: str, default:
     return np.array([default if value is None else value for value in given], np.float64)
 
 
+def kset_caps(fields: Fields, rules: ShelfRules) -> Caps:
+    return Caps.per_category(fields, rules.maximum).joined(
+        Caps.per_value(fields, rules.maximum_per, "maximum_per")
+    )
+
+
+def window_caps(fields: Fields, rules: ShelfRules) -> Caps:
+    return Caps.per_value(fields, rules.window.maximum_per, "window.maximum_per")
+
+
 def choose_candidates(
-    eligible: EligibleItems, appeal: Floats, wanted: Collection[str], k: int, eligibility: Eligibility
+    fields: Fields, places: Indices, appeal: Floats, wanted: Collection[str], shelf: Shelf, fewest: int
 ) -> Indices:
-    """Return positions in `eligible`: the `wanted`, those of most `appeal`, and enough for each rule."""
-    count, rules = max(_CANDIDATES_PER_SLOT * k, _FEWEST), eligibility.rules
-    chosen = {place for place, item in enumerate(eligible.items) if item in wanted}
-    chosen |= _first_allowed(eligible, np.argsort(-appeal, kind="stable"), count, _CANDIDATES_PER_SLOT, rules)
+    """Of the items at `places`, choose the `wanted`, those of most `appeal`, and enough for each rule.
+
+    `appeal` and the result are by position in `places`.
+    """
+    (k, w), rules = (shelf.settings.shelf.k, shelf.settings.shelf.w), shelf.rules
+    items, order = [fields.items[place].item for place in places.tolist()], np.argsort(-appeal, kind="stable")
+    caps, within = kset_caps(fields, rules).take(places), window_caps(fields, rules).take(places)
+    chosen = [np.flatnonzero([item in wanted for item in items])]
+
+    def add(order: Indices, count: int, slack: int) -> None:
+        chosen.append(caps.first(order, count, slack) if caps.names else order[:count])
+        for category, least in rules.minimum.items():
+            inside = fields.matching({"category": category})[places]
+            chosen.append(order[inside[order]][: slack * min(least, k)])
+
+    add(order, max(_CANDIDATES_PER_SLOT * k, fewest), _CANDIDATES_PER_SLOT)
+    add(order, k, 1)
+    if within.names:
+        chosen.append(caps.joined(within).first(order, _CANDIDATES_PER_SLOT * w))
     if rules.budget is not None:
-        costs = catalogue_column(eligible.items, eligibility.catalogue, "cost", 0)
-        value_for_money = appeal / (costs + rules.budget / k / 100 + 1e-12)
-        chosen |= _first_allowed(eligible, np.argsort(-value_for_money, kind="stable"), k, 1, rules)
-        chosen |= _first_allowed(eligible, np.argsort(costs, kind="stable"), k, 1, rules)
-    return np.array(sorted(chosen), np.int64)
-
-
-def _first_allowed(
-    eligible: EligibleItems, order: Indices, count: int, per_slot: int, rules: ShelfRules
-) -> set[int]:
-    """The first `count` items in `order` that their categories have room for, and each minimum."""
-    if not rules.minimum and not rules.maximum:
-        return set(order[:count].tolist())
-    chosen: set[int] = set()
-    counts: Counter[str] = Counter()
-    for place in order.tolist():
-        category = eligible.categories[place] or ""
-        least, most = rules.minimum.get(category, 0), rules.maximum.get(category, count)
-        if counts[category] < per_slot * (most if len(chosen) < count and most > least else least):
-            chosen.add(place)
-            counts[category] += 1
-    return chosen
+        costs = catalogue_column(items, shelf.eligibility.catalogue, "cost", 0)
+        add(np.argsort(-appeal / (costs + rules.budget / k / 100 + 1e-12), kind="stable"), k, 1)
+        add(np.argsort(costs, kind="stable"), k, 1)
+    return np.unique(np.concatenate(chosen))

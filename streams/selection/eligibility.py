@@ -1,33 +1,90 @@
-"""Which items may be on the shelf at one moment."""
+"""Which items may be on one shelf at one moment."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
-from ..records.catalogue import Catalogue
+import numpy as np
+from msgspec import structs
+
+from ...models.arrays import Floats, Mask
+from ..records.catalogue import Catalogue, Item
+from ..records.fields import Fields
 from ..records.rules import ShelfRules
+from ..state.stock_levels import StockLevels
+
+BANNED, SOLD_OUT = "banned", "sold out"
 
 
 @dataclass(frozen=True)
 class Eligibility:
-    """The catalogue and the rules at one moment."""
+    """The catalogue, the stock and a shelf's rules at one moment."""
 
     catalogue: Catalogue = field(default_factory=dict)
     rules: ShelfRules = field(default_factory=ShelfRules)
     now: float = 0.0  # for start and end times
+    stock: StockLevels | None = None  # without it, the catalogue's figures stand
+    listed: Container[str] | None = None  # the range, if a catalogue file has set one
+    categories: Mapping[str, str] = field(default_factory=dict)  # as events gave them
+
+    def reasons(self, items: Iterable[str]) -> dict[str, str]:
+        """Say why each of the items that must stay off the shelf must."""
+        given = list(items)
+        reasons = self.unavailable(given)
+        for reason, marked in reversed(self._excluded(self.fields(given)).items()):
+            reasons |= dict.fromkeys(compress(given, marked), reason)
+        return reasons
 
     def ineligible(self, item: str) -> str | None:
-        """Say why the item must stay off the shelf, if it must."""
-        if item in self._banned:
-            return "banned"
-        return self.catalogue[item].unavailable(self.now) if item in self.catalogue else None
-
-    def eligible(self, items: Iterable[str]) -> list[str]:
-        return [item for item in items if not self.ineligible(item)]
+        return self.reasons([item]).get(item)
 
     def ineligible_among(self, items: Iterable[str]) -> set[str]:
-        return set(filter(self.ineligible, items))
+        return set(self.reasons(items))
+
+    def eligible(self, items: Sequence[str]) -> list[str]:
+        reasons = self.reasons(items)
+        return [item for item in items if item not in reasons]
+
+    def unavailable(self, items: Sequence[str]) -> dict[str, str]:
+        """The reasons that hold on every shelf, whatever its rules."""
+        entries = filter(None, map(self.catalogue.get, items))
+        reasons = {entry.item: reason for entry in entries if (reason := entry.unavailable(self.now))}
+        return reasons | dict.fromkeys(self.levels.sold_out(items), SOLD_OUT)
+
+    def admits(self, fields: Fields) -> Mask:
+        """Mark the items that this shelf's rules let in."""
+        admitted: Mask = ~np.logical_or.reduce(list(self._excluded(fields).values()))
+        return admitted
+
+    def fields(self, items: Iterable[str]) -> Fields:
+        return Fields([self._described(item) for item in items])
+
+    def boosts(self, fields: Fields) -> Floats:
+        """The product of the boosts that each item matches."""
+        boosts = np.ones(len(fields.items))
+        for name, factors in self.rules.boost.items():
+            for value, factor in factors.items():
+                boosts[fields.matching({name: value})] *= factor
+        return boosts
 
     @cached_property
-    def _banned(self) -> frozenset[str]:
-        return frozenset(self.rules.banned)
+    def levels(self) -> StockLevels:
+        return self.stock or StockLevels(self.catalogue, {})
+
+    def _excluded(self, fields: Fields) -> dict[str, Mask]:
+        banned, listed = frozenset(self.rules.banned), None if self.rules.uncatalogued else self.listed
+        excluded = {BANNED: np.array([each.item in banned for each in fields.items], bool)}
+        if listed is not None:
+            excluded["not in the catalogue"] = np.array(
+                [each.item not in listed for each in fields.items], bool
+            )
+        for name, condition in self.rules.where.items():
+            excluded[f"left out by `where` on {name}"] = ~fields.matching({name: condition})
+        return excluded
+
+    def _described(self, item: str) -> Item:
+        entry = self.catalogue.get(item) or Item(item)
+        if entry.category is None and item in self.categories:
+            return structs.replace(entry, category=self.categories[item])
+        return entry

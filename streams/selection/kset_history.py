@@ -7,13 +7,14 @@ import msgspec
 import xxhash
 
 from ..records.kset import KSet
+from ..records.served import DEFAULT_SHELF
 from .publication import Publication
 
 KEPT = 500  # sets of each kind
 
-# Keys: the latest proposal, and the prefixes of sets once proposed (by name) and once live (by version).
-_PROPOSAL, _PROPOSED, _PAST = b"proposal", b"proposed/", b"past/"
-_KEY = re.compile(rb"proposal|proposed/[0-9a-f]{8}|past/[0-9]{1,18}")
+# Keys: the latest proposal, and the prefixes of sets proposed or previewed (by name) and live (by version).
+_PROPOSAL, _PROPOSED, _PLANNED, _PAST = b"proposal", b"proposed/", b"planned/", b"past/"
+_KEY = re.compile(rb"proposal|(proposed|planned)/[0-9a-f]{8}|past/[0-9]{1,18}")
 
 
 class KSetHistory(msgspec.Struct):
@@ -32,6 +33,14 @@ class KSetHistory(msgspec.Struct):
     def proposed(self) -> dict[str, list[str]]:
         """By proposal id."""
         return self._sets(_PROPOSED)
+
+    @property
+    def planned(self) -> dict[str, list[str]]:
+        """Those that `combk preview --propose` solved for a time of their own, by proposal id."""
+        return self._sets(_PLANNED)
+
+    def planning(self, items: list[str]) -> dict[bytes, bytes | None]:
+        return self._adding(_PLANNED, proposal_id(items), items)
 
     @property
     def past(self) -> dict[int, list[str]]:
@@ -68,6 +77,12 @@ class KSetHistory(msgspec.Struct):
         key = prefix + name.encode()
         surplus = [*(each for each in self.rows if each.startswith(prefix) and each != key), key][:-KEPT]
         return {key: msgspec.json.encode(items), **dict.fromkeys(surplus)}
+
+
+def topic_rows(shelf: str, rows: Mapping[bytes, bytes | None]) -> dict[bytes, bytes | None]:
+    """A shelf's rows as they are keyed on the `proposals` topic."""
+    prefix = b"" if shelf == DEFAULT_SHELF else shelf.encode() + b":"
+    return {prefix + key: value for key, value in rows.items()}
 
 
 def proposal_id(items: list[str]) -> str:

@@ -1,91 +1,81 @@
-"""Decides what is published. Both drivers call `decide`, and do no more than store its answer."""
+"""Decides what a shelf publishes. Both drivers call `decide`, and do no more than store its answer."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
+from ...models.arrays import Floats, Indices
+from ...models.data.history import Histories
 from ...solver import relative_gap
-from ..records.control import Control
 from ..records.kset import KSet
 from ..records.times import iso
-from ..serving.snapshot import ServingSnapshot
-from ..settings import Settings
-from ..state.models import Centres
+from ..serving.snapshot import ScoredItems, ServingSnapshot
 from . import selector
-from .eligibility import Eligibility
 from .problem import SelectionProblem
 from .selector import Choice
+from .shop import Shelf
+from .window_rules import compile_rules
 
 
 @dataclass(frozen=True)
 class Publication:
-    """What to write, all or nothing. Any part may be absent."""
+    """What to write, all or nothing. Either part may be absent."""
 
     snapshot: ServingSnapshot | None = None  # goes live
     proposal: KSet | None = None  # the solver's own choice, which a merchandiser may approve
-    centres: Centres | None = None
 
 
 def decide(
-    live: KSet | None,
-    choice: Choice | None,
-    problem: SelectionProblem,
-    eligibility: Eligibility,
-    control: Control,
-    settings: Settings,
-    *,
-    refill: bool = True,
+    shelf: Shelf, choice: Choice | None, problem: SelectionProblem, *, refill: bool = True
 ) -> Publication:
-    """Return what follows the `live` K-set. `eligibility` holds the rules and the time.
+    """Return what follows the shelf's live K-set.
 
     In auto mode that is the solver's `choice`, and otherwise the items that the control holds. Between
     solves there is no choice, and something is published only if a live item has become ineligible.
     No ineligible item ever gets through. In auto mode the next best takes its place, if `refill`.
     """
-    before, solved = live.items if live else [], choice is not None
+    eligibility, override, solved = shelf.eligibility, shelf.override, choice is not None
     if choice is None:
-        if live is None or not eligibility.ineligible_among(before):
+        if (live := shelf.kset) is None or not eligibility.ineligible_among(live.items):
             return Publication()
-        choice = Choice(before, live.upper_bound, live.unmet)
-    override, version = control.override(eligibility.now), live.version + 1 if live else 1
+        choice = Choice(live.items, live.upper_bound, live.unmet)
     if override is None and refill and eligibility.ineligible_among(choice.items):
-        choice = replace(choice, items=selector.refill(problem, eligibility, choice.items, settings))
-    snapshot = build_snapshot(problem, choice, eligibility, version, settings)
+        choice = replace(choice, items=selector.refill(problem, shelf, choice.items))
+    snapshot = build_snapshot(problem, choice, shelf)
     proposal = snapshot.kset if solved else None
     if override is not None:
         # Keep the live items if the override is empty, or names an item that this problem has not scored.
-        if not override or not set(eligibility.eligible(override)) <= set(problem.items):
-            override = before
+        unscored = set(eligibility.eligible(override)).difference(problem.items, shelf.rules.placed)
+        if not override or unscored:
+            override = shelf.items
         if not override:
             return Publication(proposal=proposal)
-        snapshot = build_snapshot(problem, replace(choice, items=override), eligibility, version, settings)
-    return Publication(snapshot, proposal, problem.centres)
+        snapshot = build_snapshot(problem, replace(choice, items=override), shelf)
+    if shelf.live and not solved:  # only a solve follows an undo
+        snapshot = structs.replace(snapshot, undo=shelf.live.undo)
+    return Publication(snapshot, proposal)
 
 
-def wanted_items(live: KSet | None, control: Control) -> list[str]:
-    """The items that `decide` may publish whatever their scores, so that the problem must hold them."""
-    return [*(live.items if live else ()), *control.items, *(control.approved or ())]
-
-
-def build_snapshot(
-    problem: SelectionProblem, choice: Choice, eligibility: Eligibility, version: int, settings: Settings
-) -> ServingSnapshot:
+def build_snapshot(problem: SelectionProblem, choice: Choice, shelf: Shelf) -> ServingSnapshot:
     """Make the K-set of the choice's eligible items, with its windows."""
-    k, w = settings.shelf.k, settings.shelf.w
-    columns = selector.columns_of(problem, eligibility.eligible(choice.items))[:k]
-    scored, explored = problem.scored.take(columns), set(problem.exploring)
-    width = min(w, len(columns))
-    value = problem.value(columns, width)
+    eligibility, k, w = shelf.eligibility, shelf.settings.shelf.k, shelf.settings.shelf.w
+    columns = selector.columns_of(problem.items, eligibility.eligible(choice.items))[:k]
+    compiled, explored = compile_rules(problem, columns, shelf), set(problem.exploring)
+    scored = structs.replace(problem.scored.take(columns), plan=compiled.plan)
+    value = problem.value(columns, w)
     bound = max(choice.upper_bound, value)
     exploring = [index for index, item in enumerate(scored.items) if item in explored]
-    groups, default_window = scored.group_windows(w, exploring)
+    windows, unmet = scored.group_windows(w, exploring), choice.unmet or compiled.unmet
+    if windows["short_windows"]:
+        unmet = unmet or f"window.maximum_per leaves room for {len(windows['default_window'])} of {w} items"
+    is_steered = compiled.plan or (problem.steering[columns] != 1).any()
     kset = KSet(
-        version=version,
+        version=shelf.version,
         k=k,
         w=w,
         items=scored.items,
-        groups=groups,
-        default_window=default_window,
+        **windows,
         exploring=exploring,
         position_weights=[] if scored.positions is None else scored.positions.round(4).tolist(),
         objective=problem.objective,
@@ -97,13 +87,39 @@ def build_snapshot(
         events=problem.events,
         fallback=problem.model_version is None,
         short=len(columns) < k,
-        unmet=choice.unmet,
+        unmet=unmet,
+        shelf=shelf.name,
+        campaigns=list(shelf.campaigns),
+        expected=float(deliveries(problem, columns, scored, w)[1].sum()) if is_steered else None,
     )
     return ServingSnapshot(
         kset=kset,
         scored=scored,
         trending=[problem.items[column] for column in np.sort(columns)],
         forecast_version=problem.forecast_version,
-        settings=settings,
-        rules=eligibility.rules,
+        settings=shelf.settings,
+        rules=shelf.rules,
+        time=eligibility.now,
+        is_range=eligibility.listed is not None,
+        shop_shelf=shelf.shop_shelf,
+        categories={
+            item: eligibility.categories[item] for item in kset.items if item in eligibility.categories
+        },
+        arrivals=shelf.arrivals_with(kset.items),
+        promised=compiled.promised,
+        undo=max(shelf.control.undo, shelf.live.undo if shelf.live else 0),
+    )
+
+
+def deliveries(
+    problem: SelectionProblem, columns: Indices, scored: ScoredItems, w: int
+) -> tuple[Indices, Floats]:
+    """Each row's window of the K-set `scored`, and what each place delivers, in the objective's own units."""
+    rows, histories = problem.preferences.take(columns, axis=1), Histories.empty(len(problem.sizes))
+    if members := problem.members:
+        offsets = np.pad(members.histories.offsets, (0, len(rows) - len(members.keys)), mode="edge")
+        histories = Histories(offsets, members.histories.entries)
+    windows = scored.windows(rows, problem.row_keys, w, (), histories, personal=True)
+    return windows, np.take_along_axis(rows / problem.steering[columns], windows, axis=1) * problem.seen(
+        windows
     )

@@ -1,19 +1,24 @@
 """Solves the selection problem under the rules."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...models.arrays import Indices
-from ...solver import Rules, RulesError, solve
+from ...solver import Quota, Rules, RulesError, largest_k, solve
 from ..records.rules import ShelfRules
-from ..settings import Settings
-from .candidates import catalogue_column
+from ..serving.caps import EMPTY
+from ..serving.window_plan import WindowPlan
+from .candidates import catalogue_column, kset_caps, window_caps
 from .eligibility import Eligibility
 from .problem import SelectionProblem
+from .shop import Shelf
+from .window_rules import slots_of
+
+# A live item gives up its place only to one that adds this share of an average item's worth.
+MIN_GAIN = 0.02
 
 
 @dataclass(frozen=True)
@@ -23,111 +28,122 @@ class Choice:
     unmet: str | None = None  # why the rules cannot be met
 
 
-class Categorised(Protocol):
-    """Items as the rules see them."""
-
-    @property
-    def items(self) -> list[str]: ...
-
-    @property
-    def categories(self) -> list[str | None]: ...
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Items that have no scores of ours."""
-
-    items: list[str]
-    categories: list[str | None]
-
-
-def choose(
-    problem: SelectionProblem, eligibility: Eligibility, previous: Sequence[str], settings: Settings
-) -> Choice:
-    """Find the best K-set. If the rules clash, keep what is still eligible of the previous one."""
+def choose(problem: SelectionProblem, shelf: Shelf) -> Choice:
+    """Find the best K-set. If the rules clash, keep what is still eligible of the live one."""
     try:
-        return _solve(problem, eligibility, previous, (), settings)
+        choice = _solve(problem, shelf, exploring=_exploring(problem, shelf))
     except RulesError as error:
-        bans_alone = Eligibility(
-            eligibility.catalogue, ShelfRules(banned=eligibility.rules.banned), eligibility.now
+        bans_alone = replace(
+            shelf.eligibility, rules=ShelfRules(banned=shelf.rules.banned, uncatalogued=True)
         )
-        free = _solve(problem, bans_alone, (), (), settings)
-        return Choice(eligibility.eligible(previous) or free.items, free.upper_bound, str(error))
+        free = _solve(problem, replace(shelf, eligibility=bans_alone, live=None))
+        return Choice(shelf.eligibility.eligible(shelf.items) or free.items, free.upper_bound, str(error))
+    if shelf.rules.window.maximum_per and len(choice.items) < len(problem.items):
+        own = _fullest_window(problem, shelf, columns_of(problem.items, choice.items))
+        if len(own) < shelf.settings.shelf.w:  # the set is too alike, so hold the items of one full window
+            best = _fullest_window(problem, shelf, np.arange(len(problem.items)))
+            with suppress(RulesError):
+                return _solve(problem, shelf, best) if len(best) > len(own) else choice
+    return choice
 
 
-def refill(
-    problem: SelectionProblem, eligibility: Eligibility, previous: Sequence[str], settings: Settings
-) -> list[str]:
+def refill(problem: SelectionProblem, shelf: Shelf, items: Sequence[str]) -> list[str]:
     """Replace the ineligible items and keep the rest, which is much quicker than `choose`."""
-    kept = eligibility.eligible(previous)
+    kept = shelf.eligibility.eligible(items)
     try:
-        return _solve(problem, eligibility, previous, kept, settings).items
+        return _solve(problem, shelf, kept).items
     except RulesError:  # the next full solve may still meet the rules
         return kept
 
 
-def columns_of(problem: Categorised, items: Sequence[str]) -> Indices:
+def columns_of(candidates: Sequence[str], items: Sequence[str]) -> Indices:
     """Find those of the items that are candidates."""
-    columns = {item: column for column, item in enumerate(problem.items)}
+    columns = {item: column for column, item in enumerate(candidates)}
     return np.array([columns[item] for item in dict.fromkeys(items) if item in columns], np.int64)
 
 
-def solver_rules(
-    problem: Categorised,
-    eligibility: Eligibility,
-    previous: Sequence[str],
-    pinned: Sequence[str] = (),
-) -> Rules:
-    items, rules = problem.items, eligibility.rules
+def solver_rules(items: list[str], eligibility: Eligibility, pinned: Sequence[str] = ()) -> Rules:
+    """The K-set's rules over these columns, apart from `max_changes` and boosts."""
+    rules, fields = eligibility.rules, eligibility.fields(items)
+    least = [
+        Quota(f"minimum[{category}]", np.flatnonzero(fields.matching({"category": category})), minimum=count)
+        for category, count in rules.minimum.items()
+    ]
     return Rules(
-        pinned=columns_of(problem, [*rules.pinned, *pinned]),
-        banned=[column for column, item in enumerate(items) if eligibility.ineligible(item)],
-        categories=problem.categories,
-        minimum=rules.minimum,
-        maximum=rules.maximum,
+        pinned=columns_of(items, [*rules.placed, *pinned]),
+        banned=columns_of(items, list(eligibility.reasons(items))),
+        quotas=[*least, *kset_caps(fields, rules).quotas()],
         costs=catalogue_column(items, eligibility.catalogue, "cost", 0),
         budget=rules.budget,
-        previous=columns_of(problem, previous) if previous else None,
-        max_changes=rules.max_changes,
     )
 
 
-def feasible_k(listing: Categorised, eligibility: Eligibility, k: int) -> int:
-    """K, or as many as the eligible items and the category maxima allow."""
-    pairs, maximum = zip(listing.items, listing.categories, strict=True), eligibility.rules.maximum
-    counts = Counter(category or "" for item, category in pairs if not eligibility.ineligible(item))
-    return min(k, sum(min(count, maximum.get(category, count)) for category, count in counts.items()))
+def feasible_k(rules: Rules, items: int, k: int) -> int:
+    """K, or as many as the eligible items and the caps allow. A budget that buys fewer is a clash."""
+    return largest_k(replace(rules, budget=None), items, k)
 
 
 def _solve(
-    problem: SelectionProblem,
-    eligibility: Eligibility,
-    previous: Sequence[str],
-    kept: Sequence[str],
-    settings: Settings,
+    problem: SelectionProblem, shelf: Shelf, held: Sequence[str] = (), exploring: Sequence[str] = ()
 ) -> Choice:
-    k = feasible_k(problem, eligibility, settings.shelf.k)
-    if not k:
+    items, settings = problem.items, shelf.settings
+    rules = solver_rules(items, shelf.eligibility, held)
+    if not (k := feasible_k(rules, len(items), settings.shelf.k)):
         return Choice([], 0.0)
+    w, start = min(settings.shelf.w, k), columns_of(items, shelf.eligibility.eligible(shelf.previous))[:k]
 
-    def attempt(pinned: Sequence[str]) -> Choice:
+    def attempt(rules: Rules) -> Choice:
         result = solve(
             problem.preferences,
             k,
-            min(settings.shelf.w, k),
+            w,
             sizes=problem.sizes,
-            positions=problem.scored.position_weights(min(settings.shelf.w, k)),
+            positions=problem.scored.position_weights(w),
             method="topk" if problem.model_version is None else "rnhs",
             seed=settings.model.seed,
-            rules=solver_rules(problem, eligibility, previous, pinned),
-            start=columns_of(problem, eligibility.eligible(previous)[:k]) if previous else None,
+            rules=rules,
+            start=start if shelf.live else None,
+            min_gain=MIN_GAIN,
         )
-        return Choice([problem.items[column] for column in result.items], result.upper_bound)
+        return Choice([items[column] for column in result.items], result.upper_bound)
 
-    exploring = [] if kept else problem.exploring
-    while exploring:  # exploring gives way to the rules
-        try:
-            return attempt(exploring)
-        except RulesError:
-            exploring = exploring[: len(exploring) // 2]
-    return attempt(kept)
+    for stricter in _preferred(rules, items, shelf, k, exploring):
+        with suppress(RulesError):
+            return attempt(stricter)
+    return attempt(rules)
+
+
+def _preferred(
+    rules: Rules, items: list[str], shelf: Shelf, k: int, exploring: Sequence[str]
+) -> Iterator[Rules]:
+    """The rules with ever less of what gives way to them: first exploring, and then the cap on changes."""
+    cap = shelf.changes_left if shelf.items else None
+    if cap is not None:  # a pin is no change of the solver's
+        previous = np.union1d(columns_of(items, shelf.previous), rules.pinned)
+        rules = replace(rules, previous=previous, max_changes=cap)
+    while exploring:
+        yield replace(rules, pinned=np.union1d(rules.pinned, columns_of(items, exploring)))
+        exploring = exploring[: len(exploring) // 2]
+    while cap is not None and cap < k:
+        yield replace(rules, max_changes=cap)
+        cap += max(cap // 2, 1)
+
+
+def _exploring(problem: SelectionProblem, shelf: Shelf) -> list[str]:
+    """Under a cap on changes, new items to explore take at most half of what is left."""
+    if (cap := shelf.changes_left) is None or not (live := set(shelf.items)):
+        return problem.exploring
+    new = [item for item in problem.exploring if item not in live]
+    return [item for item in problem.exploring if item in live] + new[: cap // 2]
+
+
+def _fullest_window(problem: SelectionProblem, shelf: Shelf, columns: Indices) -> list[str]:
+    """The best window of these candidates for everyone together, under the caps of windows and K-set."""
+    items, w = [problem.items[column] for column in columns], min(shelf.settings.shelf.w, len(columns))
+    if not items:
+        return []
+    fields, totals = shelf.eligibility.fields(items), problem.sizes @ problem.preferences[:, columns]
+    caps = window_caps(fields, shelf.rules).joined(kset_caps(fields, shelf.rules))
+    plan, nobody = WindowPlan(slots_of(items, shelf), caps), np.zeros(1, np.int64)
+    [window] = plan.windows(totals[None], np.ones((1, len(items)), bool), w, np.zeros(1), nobody)
+    return [items[column] for column in window if column != EMPTY]

@@ -2,33 +2,57 @@
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import msgspec
+from aiokafka.errors import InvalidProducerEpoch, ProducerFenced
+from msgspec import structs
 
-from ..admin import ShelfStatus
-from ..client import follow
+from ..admin.interface import Serving
+from ..admin.revising import Edit, revised, with_outside_change
 from ..kafka.broker import Broker
 from ..kafka.errors import plain_errors
 from ..kafka.producer import RowsByTopic, TransactionalProducer
 from ..kafka.reader import TopicReader
-from ..records.catalogue import Catalogue
-from ..records.control import CONTROL_KEY, Control
-from ..records.rules import RULES_KEY, ShelfRules
-from ..records.topics import CATALOGUE, CONTROL, RULES
-from ..selection.explain import Explanation, explain_item
+from ..records.control import CONTROL_KEY, RANGE_KEY
+from ..records.rules import RULES_KEY
+from ..records.topics import CATALOGUE, CONTROL, PROPOSALS, REVISIONS, RULES
+from ..selection.kset_history import KSetHistory, topic_rows
+from ..selection.shelves import Evidence
+from ..selection.shop import Shop
+from ..settings import Settings
 from ..state.aggregates import Aggregates
+from ..state.merchandising import Merchandising, shelf_key
+from ..state.revisions import Revision, RevisionLog
 from ..state.stored_settings import STORED, as_flags
 from ..state.user_sample import SELECTOR_ENTRIES
 from . import shop_settings
+from .api.users import UsersView
+from .stock_views import SalesView, StockView
 from .topics import ensure_topics
 from .view_runner import catch_up
-from .views import AggregatesView, BroadcastView, CatalogueView, KSetHistoryView, View
+from .views import (
+    AggregatesView,
+    CatalogueView,
+    KSetHistoryView,
+    RevisionsView,
+    SettingsView,
+    ShelvesView,
+    View,
+    WithSales,
+)
 
 log = logging.getLogger(__name__)
 
+_ATTEMPTS = 8  # of an edit that another editor's keeps fencing
+
+_T = TypeVar("_T")
 _View = TypeVar("_View", bound=View)
 
 
@@ -38,26 +62,75 @@ class KafkaShopAdmin:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 
-    def status(self) -> ShelfStatus:
+    def shop(self) -> Shop:
         self._warn_if_absent()
-        live, view = next(follow(self._broker, wait=False), None), self._read(CatalogueView())
-        return ShelfStatus(
-            time.time(), view.control, view.catalogue, live, self._read(KSetHistoryView()).history
+        return self._run(self._read_shop(SalesView()))[0]
+
+    def aggregates(self) -> Aggregates:
+        return Aggregates.merge(self._run(self._read(AggregatesView(1))).parts())
+
+    def evidence(self) -> tuple[Shop, Evidence]:
+        changelog = self._run(self._read(WithSales(AggregatesView(SELECTOR_ENTRIES))))
+        shop, shelves, _ = self._run(self._read_shop(changelog.sales))
+        aggregates, sample = Aggregates.merge(changelog.view.parts()), changelog.view.sample.snapshot()
+        return shop.knowing(aggregates), Evidence(
+            aggregates, sample, shelves.broadcast.models, shelves.pacing
         )
 
-    def set_control(self, control: Control) -> None:
-        self._write("control", {CONTROL: {CONTROL_KEY: msgspec.json.encode(control)}})
+    @contextmanager
+    def serving(self) -> Iterator[Serving]:
+        with TemporaryDirectory(prefix="combk-") as scratch:
+            users = WithSales(UsersView(Path(scratch)))
+            try:
+                shop, shelves, _ = self._run(self._read_shop(self._run(self._read(users)).sales))
+                yield Serving(shop, shelves.broadcast, users.view)
+            finally:
+                users.view.delete()
 
-    def explain(self, item: str) -> tuple[Explanation, Catalogue]:
-        broadcast, view = self._read(BroadcastView()).broadcast, self._read(AggregatesView(SELECTOR_ENTRIES))
-        eligibility = self._read(CatalogueView()).eligibility(time.time(), broadcast.snapshot)
-        aggregates, sample = Aggregates.merge(view.parts()), view.sample.snapshot()
-        return explain_item(item, aggregates, sample, broadcast, eligibility), eligibility.catalogue
+    def kset_history(self, shelf: str) -> KSetHistory:
+        return self._run(self._read(KSetHistoryView())).histories[shelf]
+
+    def plan(self, shelf: str, items: list[str]) -> None:
+        async def write(tables: RowsByTopic) -> None:
+            async with TransactionalProducer(self._broker, "planner") as producer:
+                await producer.publish(tables)
+                await producer.wait_until_readable()
+
+        self._run(write({PROPOSALS: topic_rows(shelf, self.kset_history(shelf).planning(items))}))
+
+    def revisions(self) -> RevisionLog:
+        self._warn_if_absent()
+        return self._run(self._read_revised())[1]
+
+    def revise(self, edit: Edit, author: str) -> Revision | None:
+        """The editors share one transactional id. Whoever starts later fences the other, who starts again."""
+
+        async def attempt() -> Revision | None:
+            async with TransactionalProducer(self._broker, "editor") as producer:
+                shop, revisions = await self._read_revised()
+                after, revision = revised(shop, revisions, edit, author)
+                if revision:
+                    await producer.publish(
+                        {**_changed(shop.merchandising, after), REVISIONS: revisions.written}
+                    )
+                    await producer.wait_until_readable()
+                return revision
+
+        async def persist() -> Revision | None:
+            for number in range(_ATTEMPTS):
+                began = time.monotonic()
+                try:
+                    return await attempt()
+                except (ProducerFenced, InvalidProducerEpoch):
+                    await asyncio.sleep((time.monotonic() - began) * random.uniform(1, 2 + number))
+            raise ConnectionError("others kept editing the shop, and this change was not made: try again")
+
+        ensure_topics(self._broker)
+        return self._run(persist())
 
     def stored_settings(self) -> dict[str, Any]:
         self._warn_if_absent()
-        with plain_errors(self._broker):
-            return asyncio.run(shop_settings.read_settings(self._broker)).in_force()
+        return self._run(shop_settings.read_settings(self._broker)).in_force()
 
     def change_settings(self, values: Mapping[str, Any]) -> None:
         if own := {name: value for name, value in values.items() if name not in STORED}:
@@ -65,34 +138,60 @@ class KafkaShopAdmin:
         ensure_topics(self._broker)
         shop_settings.change_settings(self._broker, values)
 
-    def load(self, catalogue: Catalogue | None, rules: ShelfRules | None, *, replace: bool) -> None:
-        """Publish items and rules together. With `replace`, also remove the items that are not given."""
-        listed = self._read(CatalogueView()).catalogue if replace and catalogue is not None else {}
-        items: dict[bytes, bytes | None] = dict.fromkeys(map(str.encode, listed))
-        items |= {name.encode(): msgspec.json.encode(item) for name, item in (catalogue or {}).items()}
-        self._write(
-            "load", {CATALOGUE: items, RULES: {RULES_KEY: msgspec.json.encode(rules)} if rules else {}}
+    async def _read_shop(self, sales: SalesView) -> tuple[Shop, ShelvesView, CatalogueView]:
+        shelves, catalogue, stock, stored = await asyncio.gather(
+            self._read(ShelvesView()),
+            self._read(CatalogueView()),
+            self._read(StockView()),
+            self._read(SettingsView()),
         )
+        live, settings = shelves.broadcast.snapshots, Settings()
+        if latest := max(live.values(), key=lambda snapshot: snapshot.time, default=None):
+            settings = structs.replace(settings, shelf=latest.shop_shelf or latest.settings.shelf)
+        shop = Shop(
+            catalogue.merchandising(live),
+            time.time(),
+            stored.stored.applied_to(settings),
+            live,
+            stock.levels(catalogue.catalogue, sales),
+            has_settings=bool(live),
+        )
+        return shop, shelves, catalogue
+
+    async def _read_revised(self) -> tuple[Shop, RevisionLog]:
+        (shop, _, catalogue), view = await asyncio.gather(
+            self._read_shop(SalesView()), self._read(RevisionsView())
+        )
+        return shop, with_outside_change(RevisionLog(view.rows), shop, catalogue.rules_written_at or shop.now)
 
     def _warn_if_absent(self) -> None:
         async def exists() -> bool:
             async with TopicReader(self._broker, CONTROL, missing_ok=True) as reader:
                 return bool(reader.ends)
 
-        with plain_errors(self._broker):
-            if not asyncio.run(exists()):
-                log.warning("No shop has been started at %s yet: check the prefix", self._broker.flags)
+        if not self._run(exists()):
+            log.warning("No shop has been started at %s yet: check the prefix", self._broker.flags)
 
-    def _read(self, view: _View) -> _View:
-        with plain_errors(self._broker):
-            return asyncio.run(catch_up(self._broker, view, missing_ok=True))
+    async def _read(self, view: _View) -> _View:
+        return await catch_up(self._broker, view, missing_ok=True)
 
-    def _write(self, name: str, tables: RowsByTopic) -> None:
-        async def publish() -> None:
-            async with TransactionalProducer(self._broker, name) as producer:
-                await producer.publish(tables)
-                await producer.wait_until_readable()
-
-        ensure_topics(self._broker)
+    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
         with plain_errors(self._broker):
-            asyncio.run(publish())
+            return asyncio.run(work)
+
+
+def _changed(before: Merchandising, after: Merchandising) -> RowsByTopic:
+    encode, old, new = msgspec.json.encode, before.catalogue, after.catalogue
+    items: dict[bytes, bytes | None] = {
+        name.encode(): encode(item) for name, item in new.items() if item != old.get(name)
+    }
+    items |= {name.encode(): None for name in old if name not in new}
+    controls: dict[bytes, bytes | None] = {
+        shelf_key(CONTROL_KEY, name): encode(after.control(name))
+        for name in {*before.controls, *after.controls}
+        if before.control(name) != after.control(name)
+    }
+    if before.is_range != after.is_range:
+        controls[RANGE_KEY] = b"true" if after.is_range else None
+    rules = {RULES_KEY: encode(after.rules)} if before.rules != after.rules else {}
+    return {CATALOGUE: items, RULES: rules, CONTROL: controls}

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -17,21 +19,31 @@ from ..kafka.producer import RowsByTopic
 from ..kafka.topics import TopicMonitor
 from ..metrics.selector import SelectorMetrics
 from ..records import kset
-from ..records.kset import KSet
-from ..records.topics import CONTROL, KSET, PROPOSALS, SHELVES
-from ..selection import selector
-from ..selection.kset_history import KSetHistory
-from ..selection.problem import SelectionProblem, build_problem
-from ..selection.publication import Publication, decide, wanted_items
-from ..selection.selector import Choice
+from ..records.served import DEFAULT_SHELF
+from ..records.topics import CONTROL, KSET, KSETS, PROPOSALS, SHELVES
+from ..selection.kset_history import KSetHistory, topic_rows
+from ..selection.problem import SelectionProblem
+from ..selection.publication import Publication
+from ..selection.shelves import Evidence, Round, basis_of
+from ..selection.shop import Shop
 from ..serving.snapshot import ServingSnapshot
 from ..settings import Settings
 from ..state import chunks, store
 from ..state.aggregates import Aggregates
+from ..state.merchandising import shelf_key
 from ..state.user_sample import SELECTOR_ENTRIES
+from .stock_views import SalesView, StockView
 from .threads import StuckError, in_thread
 from .view_runner import ViewRunner, catch_up
-from .views import AggregatesView, BroadcastView, CatalogueView, KSetHistoryView, SettingsView
+from .views import (
+    AggregatesView,
+    BroadcastView,
+    CatalogueView,
+    KSetHistoryView,
+    SettingsView,
+    ShelvesView,
+    WithSales,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +52,7 @@ _WATCH_SECONDS = 0.1
 _REFILL_SECONDS = 0.5  # past this, an ineligible item leaves a gap until the next solve
 _OVERDUE_SECONDS = 60  # past its interval, after which a solve makes the selector not ready
 _FRESH_SECONDS = 3.0  # how old the rules may be at a publication
+_LOAD_SECONDS = 30.0  # for which a solve waits until a large catalogue has been read
 _STUCK_MINUTES = 15
 
 
@@ -47,19 +60,21 @@ class SelectorService:
     def __init__(self, monitor: TopicMonitor, settings: Settings, interval: float) -> None:
         self._broker, self._own_settings, self._interval = monitor.broker, settings, interval
         self._metrics = SelectorMetrics()
-        self._changelog, self._catalogue = (
-            AggregatesView(SELECTOR_ENTRIES),
+        self._changelog = AggregatesView(SELECTOR_ENTRIES)
+        self._with_sales, self._no_sales = WithSales(self._changelog), SalesView()
+        self._catalogue, self._stock = (
             CatalogueView(self._metrics.ignored.inc),
+            StockView(self._metrics.ignored.inc),
         )
         self._broadcast_view, self._settings_view = BroadcastView(), SettingsView()
         self._views = ViewRunner(
-            monitor, self._changelog, self._catalogue, self._broadcast_view, self._settings_view
+            monitor, self._with_sales, self._catalogue, self._stock, self._broadcast_view, self._settings_view
         )
         self._election = LeaderElection(self._broker, "selector", CONTROL, self._take_over)
-        self._live: ServingSnapshot | None = None
-        self._history = KSetHistory()
-        self._problem: SelectionProblem | None = None  # the last one built
-        self._aggregates = Aggregates()
+        self._live: Mapping[str, ServingSnapshot] = {}  # by shelf
+        self._histories: Mapping[str, KSetHistory] = defaultdict(KSetHistory)
+        self._round = Round({})  # the last one published, without its choices
+        self._categories: Mapping[str, str] = {}  # as its events gave them
         self._failure = ""  # of the last solve
         self._solved_at = time.monotonic()  # or when there was last nothing to solve
 
@@ -77,22 +92,26 @@ class SelectorService:
             found.append("a K-set is overdue")
         return found
 
-    @property
-    def _settings(self) -> Settings:
-        return self._settings_view.stored.applied_to(self._own_settings)
-
-    @property
-    def _kset(self) -> KSet | None:
-        return self._live.kset if self._live else None
+    def _shop(self, *, shared: bool = False) -> Shop:
+        """It is good until the views next read or, if `shared`, for good and on any thread."""
+        merchandising = self._catalogue.merchandising(self._live, shared=shared)
+        # Half a changelog may hold an order and lack its refund.
+        sales = self._with_sales.sales if self._views.caught_up(self._with_sales) else self._no_sales
+        stock = self._stock.levels(merchandising.catalogue, sales, shared=shared)
+        settings = self._settings_view.stored.applied_to(self._own_settings)
+        return Shop(merchandising, time.time(), settings, self._live, stock, self._categories)
 
     @property
     def _has_items(self) -> bool:
         return bool(self._changelog.time or self._catalogue.catalogue)
 
     async def _take_over(self) -> None:
-        self._live = (await catch_up(self._broker, BroadcastView())).broadcast.snapshot
-        self._history = (await catch_up(self._broker, KSetHistoryView())).history
-        self._problem = SelectionProblem.of(self._live) if self._live else None
+        view = await catch_up(self._broker, ShelvesView())
+        self._live = view.broadcast.snapshots
+        self._histories = (await catch_up(self._broker, KSetHistoryView())).histories
+        self._round = Round(
+            {name: SelectionProblem.of(each) for name, each in self._live.items()}, view.pacing
+        )
 
     async def _select(self) -> None:
         if not (self._views.complete() and self._has_items and await self._election.as_leader()):
@@ -113,93 +132,111 @@ class SelectorService:
             self._failure = failure
 
     async def _solve_and_publish(self) -> None:
-        live, settings, models = self._kset, self._settings, self._broadcast_view.broadcast.models
-        parts, sample, wanted = (
-            self._changelog.parts(),
-            self._changelog.sample.snapshot(),
-            wanted_items(live, self._catalogue.control),
+        if basis_of(self._shop()) != self._round.basis:  # the rest of the same load may be on other topics
+            await self._views.wait_until_read(self._catalogue, time.time(), _LOAD_SECONDS)
+        shop, models, pacing = (
+            self._shop(shared=True),
+            self._broadcast_view.broadcast.models,
+            self._round.pacing,
         )
-        eligibility = self._catalogue.eligibility(time.time(), self._live, shared=True)
-        self._report_watermarks(settings.ingest.period)
+        parts, sample = self._changelog.parts(), self._changelog.sample.snapshot()
+        self._report_watermarks(shop.settings.ingest.period)
 
-        def solve() -> tuple[Aggregates, SelectionProblem, Choice]:
+        def solve() -> tuple[Round, Mapping[str, str]]:
             with self._metrics.score.time():
-                aggregates = Aggregates.merge(parts)
-                problem = build_problem(aggregates, sample, models, eligibility, wanted, settings)
+                knowing = shop.knowing(aggregates := Aggregates.merge(parts))
+                scored = Round.scored(knowing, Evidence(aggregates, sample, models, pacing))
             with self._metrics.solve.time():
-                choice = selector.choose(problem, eligibility, live.items if live else [], settings)
-            return aggregates, problem, choice
+                return scored.solved(knowing), knowing.categories
 
-        aggregates, problem, choice = await in_thread(solve, "a solve", _STUCK_MINUTES)
-        if choice.unmet:
-            log.error("Keeping what is eligible of the last K-set: %s", choice.unmet)
+        solved, categories = await in_thread(solve, "a solve", _STUCK_MINUTES)
 
-        async def publish_choice(publish: Publish) -> None:
-            self._aggregates = aggregates
-            await self._publish(publish, problem, choice)
-            self._problem, self._failure, self._solved_at = problem, "", time.monotonic()
+        async def publish_choices(publish: Publish) -> None:
+            self._categories = categories
+            if await self._publish(publish, solved):
+                self._round = replace(solved, choices={})
+                self._failure, self._solved_at = "", time.monotonic()
 
-        await self._election.as_leader(publish_choice)
+        await self._election.as_leader(publish_choices)
 
     async def _watch(self) -> None:
         """Act on what cannot wait for the timer."""
-        last = None
+        checked, solved_for, due = None, None, 0.0
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            active = self._election.leading and self._views.caught_up(self._catalogue, self._settings_view)
+            active = self._election.leading and self._views.caught_up(
+                self._catalogue, self._stock, self._settings_view
+            )
             if not (active and self._has_items):
                 self._solved_at = time.monotonic()
             if not active:
                 self._metrics.standing_by()
                 continue
-            with self._surviving_failure():
-                await self._election.as_leader(self._withdraw)
-            models, catalogue = self._broadcast_view.broadcast.models, self._catalogue
+            models = self._broadcast_view.broadcast.models
             inputs = (
                 self._views.complete(),
                 self._changelog.time > 0,
                 self._has_items,
                 models and models.version,
             )
-            seen = (
-                *inputs,
-                catalogue.rules,
-                catalogue.control.override(time.time()),
-                self._settings_view.stored,
+            revisions = (self._catalogue.revision, self._stock.revision, self._with_sales.sales.revision)
+            versions = [snapshot.kset.version for snapshot in self._live.values()]
+            news = (inputs, revisions, versions, self._settings_view.stored)
+            if news == checked and time.time() < due:
+                continue
+            shop = self._shop()
+            due, steering = (
+                shop.next_change(),
+                [(each.rules, each.override, each.control.undo) for each in shop.shelves()],
             )
-            if seen != last:
-                last = seen
+            seen, checked = (inputs, basis_of(shop), steering), None
+            with self._surviving_failure():
+                checked = news if await self._election.as_leader(self._withdraw) else None
+            if seen != solved_for:
+                solved_for = seen
                 self._election.wake()
 
     async def _withdraw(self, publish: Publish) -> None:
-        eligibility = self._catalogue.eligibility(time.time(), self._live)
-        if self._live and self._problem and eligibility.ineligible_among(self._live.kset.items):
-            await self._publish(publish, self._problem, None)
+        if any(shelf.withdrawn() for shelf in self._shop().shelves()):
+            await self._publish(publish, self._round)
             self._election.wake()
 
-    async def _publish(self, publish: Publish, problem: SelectionProblem, choice: Choice | None) -> None:
+    async def _publish(self, publish: Publish, chosen: Round) -> bool:
+        """Decide under the shop as it is now. Say whether the choices, if any, still held."""
         # After an outage, a ban or a freeze may be waiting unread.
         if not await self._views.wait_until_current(self._catalogue, _FRESH_SECONDS, timeout=_FRESH_SECONDS):
             raise KafkaError("the rules are not known to be current")
-        before = self._kset
-        publication = await self._decide(problem, choice)
-        recorded = self._history.changes(publication, before)
-        await publish({**_tables(publication), PROPOSALS: recorded})
-        self._history.apply(recorded)
-        if snapshot := publication.snapshot:
-            self._live = snapshot
-            self._metrics.changes.inc(len(set(snapshot.kset.items) - set(before.items if before else ())))
-            self._metrics.published(
-                snapshot.kset, self._aggregates, snapshot.settings.ingest.period, time.time()
-            )
+        shop = self._shop(shared=True)
+        if chosen.choices and chosen.basis != basis_of(shop):
+            self._election.wake()
+            return False
+        publications = await self._decide(shop, chosen)
+        snapshots = {name: each.snapshot for name, each in publications.items() if each.snapshot}
+        before = {name: snapshot.kset for name, snapshot in self._live.items()}
+        recorded = {
+            name: self._histories[name].changes(each, before.get(name)) for name, each in publications.items()
+        }
+        proposals = {
+            key: row for name, rows in recorded.items() for key, row in topic_rows(name, rows).items()
+        }
+        gone = self._live.keys() - shop.merchandising.rules.names
+        await publish({**_tables(chosen, snapshots, gone), PROPOSALS: proposals})
+        self._live = {name: each for name, each in {**self._live, **snapshots}.items() if name not in gone}
+        for name, rows in recorded.items():
+            self._histories[name].apply(rows)
+        for name, snapshot in snapshots.items():
+            last = before.get(name)
+            if snapshot.kset.unmet and snapshot.kset.unmet != (last and last.unmet):
+                log.error("The rules of the shelf %s are not met: %s", name, snapshot.kset.unmet)
+            aggregates = chosen.problems[name].aggregates or Aggregates()
+            self._metrics.published(snapshot.kset, last, aggregates, shop.settings.ingest.period, time.time())
+        self._metrics.removed(gone)
+        self._metrics.paced.set(sum(each.factor < 1 for each in chosen.pacing.items.values()))
+        return True
 
-    async def _decide(self, problem: SelectionProblem, choice: Choice | None) -> Publication:
-        """Decide under the rules as they are now, which may be newer than those of the solve."""
-        eligibility = self._catalogue.eligibility(time.time(), self._live, shared=True)
-        decision = partial(
-            decide, self._kset, choice, problem, eligibility, self._catalogue.control, self._settings
-        )
-        if choice is None or eligibility.ineligible_among(choice.items):
+    async def _decide(self, shop: Shop, chosen: Round) -> dict[str, Publication]:
+        decision, choices = partial(chosen.publications, shop), chosen.choices.items()
+        if not choices or any(shop.shelf(name).eligibility.reasons(each.items) for name, each in choices):
             with suppress(TimeoutError, ValueError, ArithmeticError):  # a ban does not wait on the solver
                 return await asyncio.wait_for(asyncio.to_thread(decision), _REFILL_SECONDS)
         return await in_thread(partial(decision, refill=False), "making a K-set's windows", _STUCK_MINUTES)
@@ -212,11 +249,22 @@ class SelectorService:
             self._metrics.watermarks.labels(number).set(mark)
 
 
-def _tables(publication: Publication) -> RowsByTopic:
-    if (snapshot := publication.snapshot) is None:
-        return {}
-    if len(message := msgspec.json.encode(snapshot.kset)) > chunks.CHUNK_BYTES:
-        raise ValueError(f"the K-set takes {len(message):,} bytes, too many for a Kafka record: lower --k")
-    version, centres = snapshot.kset.version, publication.centres
-    rows = chunks.split(store.CENTRES, version, pack(centres)) if centres else {}
-    return {KSET: {kset.KEY: message}, SHELVES: rows | chunks.split(store.SNAPSHOT, version, pack(snapshot))}
+def _tables(chosen: Round, snapshots: Mapping[str, ServingSnapshot], gone: set[str]) -> RowsByTopic:
+    tables: dict[str, dict[bytes, bytes | None]] = {KSET: {}, KSETS: {}, SHELVES: {}}
+    serial = time.time_ns()
+    for key, blob in ((store.CENTRES, chosen.centres), (store.PACING, chosen.choices and chosen.pacing)):
+        tables[SHELVES] |= chunks.split(key, serial, pack(blob)) if blob and snapshots else {}
+    for name, snapshot in snapshots.items():
+        if len(message := msgspec.json.encode(snapshot.kset)) > chunks.CHUNK_BYTES:
+            raise ValueError(
+                f"the K-set of {name} takes {len(message):,} bytes, too many for a Kafka record: lower K"
+            )
+        topic, key = (KSET, kset.KEY) if name == DEFAULT_SHELF else (KSETS, name.encode())
+        tables[topic][key] = message
+        tables[SHELVES] |= chunks.split(shelf_key(store.SNAPSHOT, name), serial, pack(snapshot))
+    for name in gone:
+        tables[KSETS][name.encode()] = None
+        tables[SHELVES] |= dict.fromkeys(
+            chunks.split(shelf_key(store.SNAPSHOT, name), serial, b"the first chunk")
+        )
+    return tables

@@ -14,14 +14,12 @@ from ..kafka.errors import is_fatal, plain_errors
 from ..kafka.producer import TransactionalProducer
 from ..kafka.reader import TopicReader
 from ..records.topics import CHANGELOG, SETTINGS
-from ..settings import Settings, ShelfSettings
+from ..settings import MAX_WINDOW_ENTRIES, Settings, ShelfSettings
 from ..state import store
 from ..state.aggregate_log import AggregateLog
 from ..state.stored_settings import INGEST, StoredSettings, as_flags, to_store
 from .view_runner import catch_up
 from .views import BroadcastView, SettingsView
-
-MAX_WINDOW_ENTRIES = 120_000  # groups × W: the K-set must fit one record of Kafka's default size
 
 _ATTEMPTS = 20  # services that start together fence one another
 

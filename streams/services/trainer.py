@@ -63,18 +63,24 @@ class TrainerService:
     def _settings(self) -> Settings:
         return self._settings_view.stored.applied_to(self._own_settings)
 
+    @property
+    def _objectives(self) -> tuple[str, ...]:
+        return self._catalogue.merchandising().rules.objectives
+
     async def _take_over(self) -> None:
         view = await catch_up(self._broker, BroadcastView())
         live = view.broadcast.models
         if live and not (self._live and self._live.version == live.version):
-            self._live, self._last = live, TrainingInputs.of(live, self._settings.model)
+            self._live, self._last = live, TrainingInputs.of(live, self._settings.model, self._objectives)
             self._metrics.live(live, view.trained_at)
 
     async def _step(self) -> None:
         if not (self._views.complete() and await self._election.as_leader(self._publish)):
             return
         settings = self._settings
-        inputs = TrainingInputs(self._changelog.arrivals, self._changelog.traffic_now, settings.model)
+        inputs = TrainingInputs(
+            self._changelog.arrivals, self._changelog.traffic_now, settings.model, self._objectives
+        )
         due = is_due(self._last, inputs, self._live is not None, settings.ingest.period)
         if due and inputs.time and time.monotonic() >= self._rested_at:
             try:
@@ -91,17 +97,19 @@ class TrainerService:
 
     async def _train(self, events: int, settings: Settings) -> Models | None:
         parts, users, previous = self._changelog.parts(), self._changelog.sample.snapshot(), self._live
-        catalogue = self._catalogue.eligibility(0, None, shared=True).catalogue
+        catalogue, objectives = self._catalogue.merchandising(shared=True).catalogue, self._objectives
 
         def fit() -> Models | None:
             aggregates, period = Aggregates.merge(parts), settings.ingest.period
             sample = trainer.sample_of(users, aggregates, catalogue, self._user_features, period)
             try:
-                models = trainer.fit(sample, previous, events, settings)
+                models = trainer.fit(sample, previous, events, settings, objectives=objectives)
             except trainer.ObjectiveError as error:
                 log.error("Choosing for clicks until that changes: %s", error)
                 self._metrics.objective_unmet.set(1)
-                return trainer.fit(sample, previous, events, settings.updated(objective="clicks"))
+                return trainer.fit(
+                    sample, previous, events, settings.updated(objective="clicks"), objectives=objectives
+                )
             self._metrics.objective_unmet.set(0)
             return models
 

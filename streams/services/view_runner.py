@@ -12,7 +12,7 @@ from ..kafka.broker import Broker
 from ..kafka.errors import is_fatal
 from ..kafka.reader import TopicReader
 from ..kafka.topics import TopicMonitor
-from ..records.topics import CATALOGUE, CHANGELOG
+from ..records.topics import CATALOGUE, CHANGELOG, STOCK
 from .views import View
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ STALE_SECONDS = 15  # without word from Kafka, a service is not ready; a broker'
 _RETRY_SECONDS = 1.0
 _SHORTEST_HORIZON = 3.0  # a reader that is well is never further behind
 _LONGEST_READ = 3600.0
-_WITH_DELETIONS = (CHANGELOG, CATALOGUE)
+_WITH_DELETIONS = (CHANGELOG, CATALOGUE, STOCK)
 
 _View = TypeVar("_View", bound=View)
 
@@ -68,6 +68,12 @@ class ViewRunner:
         ):
             await asyncio.sleep(0.02)
         return current
+
+    async def wait_until_read(self, view: View, committed: float, timeout: float) -> None:
+        """Wait until a view reflects all that was committed by that time."""
+        deadline = time.monotonic() + timeout
+        while self._readers[view].current_at < committed and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
     def problems(self) -> list[str]:
         found = []

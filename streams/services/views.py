@@ -2,19 +2,32 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
+from msgspec import structs
 
 from ...models.codec import unpack
 from ..kafka.reader import Record, RecordBatch
 from ..records.catalogue import Item
-from ..records.control import CONTROL_KEY, Control
-from ..records.rules import RULES_KEY, ShelfRules
-from ..records.topics import CATALOGUE, CHANGELOG, CONTROL, MODELS, PROPOSALS, RULES, SETTINGS, SHELVES
-from ..selection.eligibility import Eligibility
+from ..records.control import CONTROL_KEY, RANGE_KEY, Control, control_1_to_2
+from ..records.rules import RULES_KEY, ShopRules, rules_of
+from ..records.served import DEFAULT_SHELF
+from ..records.topics import (
+    CATALOGUE,
+    CHANGELOG,
+    CONTROL,
+    MODELS,
+    PROPOSALS,
+    REVISIONS,
+    RULES,
+    SETTINGS,
+    SHELVES,
+)
 from ..selection.kset_history import KSetHistory
+from ..selection.pacing import Pacing
 from ..serving import broadcast
 from ..serving.broadcast import Broadcast
 from ..serving.snapshot import ServingSnapshot
@@ -22,15 +35,15 @@ from ..state import store
 from ..state.aggregate_log import AggregateLog
 from ..state.aggregates import Aggregates
 from ..state.chunks import Assembler
+from ..state.merchandising import Merchandising, shelf_of
 from ..state.store import AGGREGATES, USER
 from ..state.stored_settings import StoredSettings
 from ..state.traffic import Traffic
 from ..state.user_sample import UserSample
 from ..state.users import is_user_state
+from .stock_views import SalesView
 
 log = logging.getLogger(__name__)
-
-_T = TypeVar("_T")
 
 
 class View(Protocol):
@@ -40,6 +53,9 @@ class View(Protocol):
 
     def clear(self) -> None:
         """Forget all, before the topics are read again from their start."""
+
+
+_View = TypeVar("_View", bound=View)
 
 
 def changelog_rows(batch: RecordBatch) -> Iterator[tuple[bytes, bytes | None]]:
@@ -53,7 +69,7 @@ def changelog_rows(batch: RecordBatch) -> Iterator[tuple[bytes, bytes | None]]:
 
 
 class BroadcastView:
-    """The latest models, centres and serving snapshot."""
+    """The latest models and centres, and the serving snapshot of the shelf `default`."""
 
     TOPICS: ClassVar[tuple[str, ...]] = (MODELS, SHELVES)
 
@@ -63,16 +79,55 @@ class BroadcastView:
         self.clear()
 
     def clear(self) -> None:
-        self._assembler = Assembler()  # nothing here is ever deleted, so the rest may stay
+        self._assembler = Assembler()  # the rest may stay: only the rules say which shelves there are
 
     def take(self, batch: RecordBatch) -> None:
-        latest: dict[bytes, bytes] = {}
+        latest: dict[bytes, bytes | None] = {}
         for record in batch.records:
-            if record.key and record.value and (blob := self._assembler.add(record.key, record.value)):
-                latest[key := record.key.rpartition(b"/")[0]] = blob
+            key = (record.key or b"").rpartition(b"/")[0]
+            if record.key and not record.value:
+                latest[key] = None
+            elif record.key and record.value and (blob := self._assembler.add(record.key, record.value)):
+                latest[key] = blob
                 self.trained_at = record.timestamp / 1000 if key == store.MODELS else self.trained_at
-        for key in filter(latest.__contains__, broadcast.KEYS):
-            self.broadcast = self.broadcast.load(key, latest[key])
+        for key, stored in latest.items():
+            self._apply(key, stored)
+
+    def _apply(self, key: bytes, blob: bytes | None) -> None:
+        if blob and key in broadcast.KEYS:
+            self.broadcast = self.broadcast.load(key, blob)
+
+
+class ShelvesView(BroadcastView):
+    """The same with every shelf's snapshot, and the prices of scarce stock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pacing = Pacing()
+
+    def _apply(self, key: bytes, blob: bytes | None) -> None:
+        if key.startswith(store.SNAPSHOT + b"/"):
+            self.broadcast = self.broadcast.load(key, blob) if blob else self.broadcast.without(shelf_of(key))
+        elif key == store.PACING and blob:
+            self.pacing = unpack(blob, Pacing)
+        else:
+            super()._apply(key, blob)
+
+
+class WithSales(Generic[_View]):
+    """A view of the changelog, and the sales that the same reader passes."""
+
+    TOPICS: ClassVar[tuple[str, ...]] = (CHANGELOG,)
+
+    def __init__(self, view: _View) -> None:
+        self.view, self.sales = view, SalesView()
+
+    def clear(self) -> None:
+        self.view.clear()
+
+    def take(self, batch: RecordBatch) -> None:
+        self.view.take(batch)
+        self.sales.take(batch)
 
 
 class AggregatesView:
@@ -116,7 +171,7 @@ class AggregatesView:
 
 
 class CatalogueView:
-    """The catalogue, the rules and the control. Past an unreadable record, the last good one stands."""
+    """The catalogue, the rules and the controls. Past an unreadable record, the last good one stands."""
 
     TOPICS: ClassVar[tuple[str, ...]] = (CATALOGUE, RULES, CONTROL)
 
@@ -127,9 +182,10 @@ class CatalogueView:
 
     def clear(self) -> None:
         self.catalogue: dict[str, Item] = {}
-        self.control = Control()
-        self.rules: ShelfRules | None = None  # until a readable record comes
-        self._rules_unreadable = False
+        self.rules: ShopRules | None = None  # until a readable record comes
+        self.rules_written_at = 0.0
+        self._controls: dict[str, Control] = {}
+        self._is_range = self._rules_unreadable = False
         self._shared = False  # another thread may be reading the catalogue
 
     def take(self, batch: RecordBatch) -> None:
@@ -145,34 +201,44 @@ class CatalogueView:
                 self._rules_unreadable |= batch.topic == RULES
                 if batch.topic == CATALOGUE:  # with no good record, this may be what took the item off sale
                     item = (record.key or b"").decode(errors="replace")
-                    self.catalogue.setdefault(item, Item(item, stock=0))
+                    self.catalogue.setdefault(item, Item(item, available=False))
 
-    def eligibility(self, now: float, live: ServingSnapshot | None, *, shared: bool = False) -> Eligibility:
-        """If compaction has left only unreadable rules, those of the `live` snapshot stand.
+    def merchandising(
+        self, live: Mapping[str, ServingSnapshot] | None = None, *, shared: bool = False
+    ) -> Merchandising:
+        """If compaction has left only unreadable rules, those of the `live` snapshots stand.
 
         The result is good until the next `take` or, if `shared`, for good and on any thread.
         """
         self._shared |= shared
-        fallback = live.rules if live and self._rules_unreadable else ShelfRules()
-        return Eligibility(self.catalogue, self.rules or fallback, now)
+        rules = self.rules or ShopRules()
+        if live and self.rules is None and self._rules_unreadable:
+            others = {name: snapshot.rules for name, snapshot in live.items()}
+            top = others.pop(DEFAULT_SHELF, None)
+            rules = ShopRules(**(structs.asdict(top) if top else {}), shelves=others)
+        return Merchandising(self.catalogue, rules, self._controls, self._is_range)
 
     def _take(self, topic: str, record: Record) -> None:
+        key, written_at = record.key or b"", record.timestamp / 1000
         if topic == CATALOGUE:
             if record.value:
-                item = _decode(record.value, Item)
+                item = _read_item(record.value, written_at)
                 self.catalogue[item.item] = item
             else:
-                self.catalogue.pop((record.key or b"").decode(), None)
-        elif topic == RULES and record.key == RULES_KEY:
-            self.rules = _decode(record.value or b"{}", ShelfRules)
-        elif topic == CONTROL and record.key == CONTROL_KEY:
-            self.control = _decode(record.value or b"{}", Control)
+                self.catalogue.pop(key.decode(), None)
+        elif topic == RULES and key == RULES_KEY:
+            self.rules, self.rules_written_at = rules_of(_plain(record.value)), written_at
+        elif topic == CONTROL and key == RANGE_KEY:
+            self._is_range = bool(record.value)
+        elif topic == CONTROL and key.partition(b"/")[0] == CONTROL_KEY:
+            control = msgspec.convert(control_1_to_2(_plain(record.value)), Control)
+            self._controls = self._controls | {shelf_of(key): control}
         else:
             raise ValueError(f"its key is {record.key!r:.80}, and should be {topic!r}")
 
 
 class KSetHistoryView:
-    """The solver's latest proposal, and the sets of items that were proposed or live before."""
+    """Each shelf's latest proposal, and the sets of items that were proposed or live before."""
 
     TOPICS: ClassVar[tuple[str, ...]] = (PROPOSALS,)
 
@@ -180,14 +246,34 @@ class KSetHistoryView:
         self.clear()
 
     def clear(self) -> None:
-        self.history = KSetHistory()
+        self.histories: defaultdict[str, KSetHistory] = defaultdict(KSetHistory)
 
     def take(self, batch: RecordBatch) -> None:
         for record in batch.records:
             try:
-                self.history.apply({record.key or b"": record.value})
+                shelf, _, key = (record.key or b"").rpartition(b":")
+                self.histories[shelf.decode() or DEFAULT_SHELF].apply({key: record.value})
             except (ValueError, RecursionError) as error:
                 _ignore(batch, record, error)
+
+
+class RevisionsView:
+    """The rows of the revision log."""
+
+    TOPICS: ClassVar[tuple[str, ...]] = (REVISIONS,)
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.rows: dict[bytes, bytes] = {}
+
+    def take(self, batch: RecordBatch) -> None:
+        for record in batch.records:
+            if record.key and record.value:
+                self.rows[record.key] = record.value
+            else:
+                self.rows.pop(record.key or b"", None)
 
 
 class SettingsView:
@@ -220,15 +306,14 @@ def _is_user_row(key: bytes, value: bytes | None) -> bool:
     return is_text and (value is None or is_user_state(value))
 
 
-def _decode(value: bytes, kind: type[_T]) -> _T:
-    given = msgspec.json.decode(value, type=dict[str, Any])
-    for name in given.keys() & {"item", "category", "pinned", "banned"}:
-        given[name] = _as_text(given[name])
-    return msgspec.convert(given, kind)
+def _plain(value: bytes | None) -> dict[str, Any]:
+    return msgspec.json.decode(value or b"{}", type=dict[str, Any])
 
 
-def _as_text(ids: object) -> object:
-    """A JSON integer is the same id as its digits."""
-    if isinstance(ids, Sequence) and not isinstance(ids, str):
-        return [_as_text(each) for each in ids]
-    return str(ids) if type(ids) is int else ids
+def _read_item(value: bytes, written_at: float) -> Item:
+    """A JSON integer is the same id as its digits. Stock with no time was counted when it was written."""
+    given = _plain(value)
+    given |= {name: str(given[name]) for name in ("item", "category") if type(given.get(name)) is int}
+    if given.get("stock") is not None and not given.get("stock_time"):
+        given["stock_time"] = datetime.fromtimestamp(written_at, UTC)
+    return msgspec.convert(given, Item)

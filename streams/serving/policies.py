@@ -12,7 +12,9 @@ from ...models.hashing import keys_of, uniform_hash
 from ...models.model import ShareScorer
 from ..state.salts import HOLDOUT_SALT
 from ..state.users import UserStates
+from .caps import EMPTY
 from .snapshot import ServingSnapshot
+from .window_plan import ANY, Request
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Policy(Protocol):
     def windows(self, users: Users) -> Indices:
         """Return (users, min(W, K)) distinct indices into `items`, best first.
 
+        Where window rules leave too few items, a row ends in EMPTY.
         An unknown user gets a window too. A user's window does not depend on who else is asked for.
         """
 
@@ -49,7 +52,7 @@ class Policy(Protocol):
 def window_items(policy: Policy, users: Users) -> list[list[str]]:
     """Each user's window, as item ids."""
     items = policy.items
-    return [[items[index] for index in window] for window in policy.windows(users).tolist()]
+    return [[items[index] for index in row if index != EMPTY] for row in policy.windows(users).tolist()]
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,27 @@ class FixedPolicy:
     items: list[str]
     window: list[int]
 
-    @classmethod
-    def trending(cls, snapshot: ServingSnapshot) -> "FixedPolicy":
-        """The W most trending items of a published K-set."""
-        indices = {item: index for index, item in enumerate(snapshot.kset.items)}
-        return cls(snapshot.kset.items, [indices[item] for item in snapshot.trending[: snapshot.kset.w]])
-
     def windows(self, users: Users) -> Indices:
         return np.tile(np.array(self.window, np.int64), (len(users.keys), 1))
+
+
+@dataclass(frozen=True)
+class TrendingPolicy:
+    """The most trending items of a published K-set, under its window rules."""
+
+    snapshot: ServingSnapshot
+    request: Request = ANY
+
+    @property
+    def items(self) -> list[str]:
+        return self.snapshot.kset.items
+
+    def windows(self, users: Users) -> Indices:
+        scored, ranks = self.snapshot.scored, {item: rank for rank, item in enumerate(self.snapshot.trending)}
+        trend = np.array([len(ranks) - ranks[item] for item in self.items], np.float32)
+        histories = users.states.histories if scored.plan else None
+        scores = np.tile(trend, (len(users.keys), 1))
+        return scored.windows(scores, users.keys, self.snapshot.kset.w, (), histories, self.request)
 
 
 @dataclass(frozen=True)
@@ -75,6 +91,7 @@ class PersonalPolicy:
 
     snapshot: ServingSnapshot
     scorer: ShareScorer | None
+    request: Request = ANY
 
     @property
     def items(self) -> list[str]:
@@ -88,7 +105,10 @@ class PersonalPolicy:
         if self.scorer is not None and known.any():
             histories = scored.clock.histories(states.histories.take(np.flatnonzero(known)))
             scores[known] = self.scorer(histories, groups[known]) * scored.weights
-        return scored.windows(scores, users.keys, kset.w, kset.exploring)
+        drawn, personal = scored.drawn(scores, users.keys), self.scorer is not None
+        return scored.windows(
+            drawn, users.keys, kset.w, kset.exploring, states.histories, self.request, personal=personal
+        )
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,11 @@ def with_slots(windows: Indices, users: Keys, items: Keys, exploring: list[int],
     return windows
 
 
+def lots(users: Keys, time: float) -> Floats:
+    """A uniform draw for each user, apart from those that explore."""
+    return _draws(users, np.ones(1, np.uint64), time)[:, 0]
+
+
 def _draws(users: Keys, items: Keys, time: float) -> Floats:
     """(users, items) uniform draws. A user's last for a period, the unit of `time`, and then all change.
 

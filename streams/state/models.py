@@ -1,5 +1,6 @@
 """The trained models, as they are stored and shipped to every service."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 import msgspec
@@ -32,6 +33,7 @@ class Models(msgspec.Struct, frozen=True, kw_only=True):
     # The same, and the settings, when the click model was trained.
     click_events: int = 0
     click_settings: ModelSettings | None = None
+    other_values: dict[str, ValueModel] = {}  # for the objectives that only the rules give to some shelves
 
     @property
     def time(self) -> float:
@@ -51,6 +53,18 @@ class Models(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def objective(self) -> str:
         return self.value_model.objective if self.value_model else "clicks"
+
+    @property
+    def value_models(self) -> dict[str, ValueModel]:
+        """By objective."""
+        return self.other_values | ({self.objective: self.value_model} if self.value_model else {})
+
+    def serve(self, objectives: Iterable[str]) -> bool:
+        return all(self.objective_for(each) == each for each in objectives)
+
+    def objective_for(self, wanted: str) -> str:
+        """What a shelf is chosen for. Until there is a model of the objective that it wants, the shop's."""
+        return wanted if wanted == "clicks" or wanted in self.value_models else self.objective
 
 
 class Centres(msgspec.Struct, frozen=True):

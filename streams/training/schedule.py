@@ -16,14 +16,17 @@ class TrainingInputs:
     events: int
     time: float  # the traffic clock's `now`
     settings: ModelSettings
+    objectives: tuple[str, ...] = ()  # that the rules give to shelves
 
     @classmethod
-    def of(cls, models: Models | None, settings: ModelSettings) -> "TrainingInputs | None":
+    def of(
+        cls, models: Models | None, settings: ModelSettings, objectives: tuple[str, ...] = ()
+    ) -> "TrainingInputs | None":
         """What published models were trained on, or None if they are not what the settings ask for."""
         wanted = settings.objective, settings.groups, settings.dimension
         if models is None or (models.objective, *models.click_model.encoder.centres.shape) != wanted:
             return None
-        return cls(models.events, models.time, settings)
+        return cls(models.events, models.time, settings, objectives) if models.serve(objectives) else None
 
 
 def click_model_is_due(models: Models, events: int, now: float, settings: Settings) -> bool:
@@ -40,7 +43,7 @@ def is_due(last: TrainingInputs | None, now: TrainingInputs, has_model: bool, pe
     """
     if not now.events:
         return False
-    if last is None or last.settings != now.settings:
+    if last is None or (last.settings, last.objectives) != (now.settings, now.objectives):
         return True
     if not has_model:
         return now.events > last.events

@@ -1,7 +1,7 @@
 """Trains the models on the user sample."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 from ...models.data.sample import Progress, SideFeatures, TrainingSample, no_progress
 from ...models.hashing import keys_of
 from ...models.model import ClickModel
+from ...models.postclick.value import ValueModel
 from ...models.response.gate import ResponseRejectedError
 from ...models.response.model import ResponseModel
 from ...models.response.train import train_response_model
@@ -57,19 +58,21 @@ def fit(
     events: int,
     settings: Settings,
     progress: Progress = no_progress,
+    objectives: Collection[str] = (),
 ) -> Models | None:
-    """Return new models, or None if they would be no improvement.
+    """Return new models, or None if they would be no improvement. `objectives` are those that rules name.
 
     Raises ObjectiveError, before the costly part, if the events lack what the objective needs.
     """
-    model, value = settings.model, None
-    if model.objective != "clicks":
-        from ...models.postclick.training import train_value_model  # scikit-learn takes a second to import
-
+    model, others = settings.model, {}
+    value = None if model.objective == "clicks" else _fit_value_model(sample, model.objective, settings)
+    for objective in sorted(set(objectives) - {"clicks", model.objective}):
         try:
-            value = train_value_model(sample, model.objective, settings.ingest.attribution_window, model.seed)
-        except ValueError as error:
-            raise ObjectiveError(error) from None
+            others[objective] = _fit_value_model(sample, objective, settings)
+        except ObjectiveError as error:
+            log.error(
+                "A shelf that wants %s is chosen for %s meanwhile: %s", objective, model.objective, error
+            )
     version, changes = previous.version + 1 if previous else 1, dict[str, Any]()
     response = current = previous.response_model if previous else None
     try:
@@ -83,11 +86,21 @@ def fit(
     if due and (clicks := _fit_click_model(sample, previous, response, version, settings, progress)):
         trained = {"click_model": clicks, "click_events": events, "click_settings": model}
         changes |= trained | {"forecast_version": version}
-    if changes or value or (previous and previous.value_model):
+    if changes or value or others or (previous and previous.value_models):
         changes |= {"version": version, "value_model": value, "value_version": version, "events": events}
+        changes["other_values"] = others
         if previous:
             return msgspec.structs.replace(previous, **changes)
     return Models(**changes) if "click_model" in changes else None
+
+
+def _fit_value_model(sample: TrainingSample, objective: str, settings: Settings) -> ValueModel:
+    from ...models.postclick.training import train_value_model  # scikit-learn takes a second to import
+
+    try:
+        return train_value_model(sample, objective, settings.ingest.attribution_window, settings.model.seed)
+    except ValueError as error:
+        raise ObjectiveError(error) from None
 
 
 def _fit_click_model(

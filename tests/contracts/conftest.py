@@ -16,8 +16,8 @@ from combk.ops.simulator.settings import ShopSettings
 from combk.ops.simulator.shop import Shop
 from combk.streams.embedded import Engine
 from combk.streams.records.events import TYPES
-from combk.streams.records.rules import ShelfRules
-from combk.streams.serving.policies import FixedPolicy, HoldoutPolicy, PersonalPolicy, Policy
+from combk.streams.records.rules import ShopRules
+from combk.streams.serving.policies import HoldoutPolicy, PersonalPolicy, Policy, TrendingPolicy
 from combk.streams.settings import Settings
 from combk.streams.state.setup import Setup
 from tests.support.simulated import browsed
@@ -77,17 +77,17 @@ def _setups(catalogue, events):
     commonest = Counter(catalogue[item].category for item in ranked[4:8]).most_common(1)[0][0]
     pinned = tuple(item for item in ranked if catalogue[item].category != commonest)[-2:]
     sold_out = {item: structs.replace(catalogue[item], stock=0) for item in ranked[2:4]}
-    rules = ShelfRules(banned=tuple(ranked[:2]), pinned=pinned, maximum={commonest: 1})
+    rules = ShopRules(banned=tuple(ranked[:2]), pinned=pinned, maximum={commonest: 1})
     return {
         "rules": Setup(SETTINGS, catalogue | sold_out, rules),
-        "fewer than W eligible": Setup(SETTINGS, catalogue, ShelfRules(banned=tuple(ranked[:-3]))),
-        "none eligible": Setup(SETTINGS, catalogue, ShelfRules(banned=tuple(ranked))),
+        "fewer than W eligible": Setup(SETTINGS, catalogue, ShopRules(banned=tuple(ranked[:-3]))),
+        "none eligible": Setup(SETTINGS, catalogue, ShopRules(banned=tuple(ranked))),
     }
 
 
 def _policies(split, untrained, exploring, withdrawn):
     engine, snapshot = split.engine, split.engine.broadcast.snapshot
-    trending = FixedPolicy.trending(snapshot)
+    trending = TrendingPolicy(snapshot)
     return dict(split.policies()) | {
         "personal by group": PersonalPolicy(snapshot, None),
         "no model": loop.comb_k(untrained),

@@ -18,6 +18,14 @@ from tests.support.cli import combk
 from tests.support.services import Service
 
 RELEASE = Path(__file__).parent / "0.1.0"
+# What a K-set has gained since.
+ADDED = {
+    "position_weights": [],
+    "shelf": "default",
+    "campaigns": [],
+    "expected": None,
+    "short_windows": False,
+}
 
 
 def unpacked(name, folder):
@@ -43,7 +51,7 @@ def test_a_state_folder_gives_the_same_answers(tmp_path):
     lines = map(json.loads, combk("window", "--state", state, *then["windows"]).splitlines())
     same_windows({line["user"]: line["items"] for line in lines}, then["windows"], then["kset"])
     with Engine(state, read_only=True) as engine:
-        assert msgspec.to_builtins(engine.live) == then["kset"] | {"position_weights": []}
+        assert msgspec.to_builtins(engine.live) == then["kset"] | ADDED
         assert engine.aggregates().events == then["kset"]["events"]
         assert (len(engine.setup.catalogue), len(engine.setup.user_features)) == (60, 120)
         assert engine.setup.rules.banned == ("sku3",)
@@ -83,8 +91,8 @@ def test_the_topics_give_the_same_answers_and_go_on(tmp_path):
     then, state = recorded("topics"), unpacked("worker", tmp_path) / "state"
     with Kafka(unpacked("topics", tmp_path / "kafka"), properties={"log.retention.ms": -1}) as kafka:
         broker, env = Broker(broker=kafka.address), {"COMBK_BROKER": kafka.address, "COMBK_STATE": str(state)}
-        assert msgspec.to_builtins(next(follow(broker))) == then["kset"] | {"position_weights": []}
-        assert json.loads(combk("shelf", "status", "--json", env=env)) == then["status"]
+        assert msgspec.to_builtins(next(follow(broker))) == then["kset"] | ADDED
+        assert json.loads(combk("shelf", "status", "--json", env=env)) == then["status"] | {"starts": []}
         assert "runs under --period 2h" in combk("worker", "--period", "1h", env=env, fails=True)
 
         with Service(tmp_path / "log", "api", env=env) as api:

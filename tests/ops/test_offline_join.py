@@ -9,7 +9,8 @@ from combk.models.data.history import EXCESS, SHOWN, clicked
 from combk.models.hashing import keys_of
 from combk.ops.backtest.interactions import Interactions
 from combk.ops.offline_join import offline_join
-from combk.streams.records.events import IDENTIFY
+from combk.streams.records.catalogue import Item
+from combk.streams.records.events import IDENTIFY, ORDER, REFUND, Events
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.settings import Settings
 from tests.support.shops import HOUR, START, events, fetches, folded, state, traffic
@@ -115,3 +116,15 @@ def test_a_backtest_knows_of_a_sign_in_only_from_its_time_on():
 
     assert [users(interactions.until(START + split)) for split in (2, 3, 5)] == [["d"], ["ann"], ["ann"] * 2]
     assert users(interactions.between(START, START + 5)) == ["d", "ann"]
+
+
+def test_a_backtest_prices_orders_by_their_units_and_takes_refunds_from_them():
+    log = Events.of(
+        user=["u"] * 4,
+        item=["a", "b", "a", "b"],
+        time=[1, 2, 3, 4],
+        type=[ORDER, ORDER, REFUND, REFUND],
+        quantity=[3, np.nan, 1, np.nan],
+    )
+    joined = Interactions.of([log], 60, {name: Item(name, price=10) for name in "ab"})
+    assert (joined.time.tolist(), joined.total("orders"), joined.total("revenue")) == ([1, 2], 1, 20)

@@ -9,11 +9,11 @@ from msgspec import structs
 
 from combk.streams.embedded import Engine
 from combk.streams.records.catalogue import Item
-from combk.streams.records.control import Control
 from combk.streams.selection.eligibility import Eligibility
-from combk.streams.selection.problem import build_problem
 from combk.streams.selection.publication import decide
+from combk.streams.selection.scoring import build_problems
 from combk.streams.selection.selector import choose
+from combk.streams.selection.shop import Shelf
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.serving.policies import Users, window_items
 from combk.streams.settings import DAY, Settings
@@ -162,10 +162,9 @@ def test_ids_that_only_one_account_has_sent_stay_off_the_shelf(shop, train):
 
 def test_a_new_shop_starts_from_its_catalogue():
     eligibility = Eligibility({f"i{n}": Item(f"i{n}") for n in range(ITEMS)}, now=START)
-    problem = build_problem(Aggregates.merge([]), UserSample(1).snapshot(), None, eligibility, (), SETTINGS)
-    snapshot = decide(
-        None, choose(problem, eligibility, [], SETTINGS), problem, eligibility, Control(), SETTINGS
-    ).snapshot
+    shelf = Shelf(eligibility, SETTINGS)
+    [problem] = build_problems(Aggregates.merge([]), UserSample(1).snapshot(), None, [shelf])
+    snapshot = decide(shelf, choose(problem, shelf), problem).snapshot
     assert (len(snapshot.kset.items), snapshot.kset.fallback, snapshot.kset.events) == (12, True, 0)
     [window] = window_items(Broadcast().apply(snapshot).policy, Users.of(["u"], [None]))
     assert len(set(window)) == W

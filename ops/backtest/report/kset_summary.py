@@ -16,7 +16,7 @@ _MIN_LIFT = 1.05  # over an item's overall share of clicks, for it to characteri
 
 def item_results(split: Split, served: Recommendations, test: Interactions) -> list[ItemResult]:
     """Each item's results in the test period, in the K-set's order."""
-    eligible, catalogue = split.training_data.constraints.eligible, split.engine.setup.catalogue
+    eligible, catalogue = split.training_data.constraints.eligible, split.engine.setup.items
     categories = dict(zip(eligible.items, eligible.categories, strict=True))
     trending = set(split.training_data.trending(**split.tuned["trending"]).items)
     clicked = test.amounts["clicks"] > 0
@@ -40,7 +40,7 @@ def item_results(split: Split, served: Recommendations, test: Interactions) -> l
 
 def group_profiles(split: Split) -> list[GroupProfile]:
     """The largest groups, each with the items that add most to its KL divergence from all users."""
-    snapshot, catalogue = split.engine.broadcast.snapshot, split.engine.setup.catalogue
+    snapshot, catalogue = split.engine.broadcast.snapshot, split.engine.setup.items
     assert snapshot
     scored = snapshot.scored
     sizes, scores = scored.features.sizes, scored.scores[:-1].astype(np.float64) + 1e-30

@@ -64,17 +64,23 @@ def command(
     delivered if its item was in that user's own window. On a log with impressions, the measure is the click
     rate of the showings inside the windows.
     """
+    from ....streams.records.served import DEFAULT_SHELF
+    from ....streams.selection.shop import settings_under
     from ...backtest.report import table
     from ...backtest.report.page import render
     from ...backtest.run import Experiment, backtest
+    from ...files.inputs import read_inputs
     from ...files.log.reader import read_log
     from ..account import show_account
     from ..progress import progress_bars
 
     check_output("--report", report, ".html", ".htm")
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
-        experiment = Experiment(log, settings, files, reading)
-        show_account(experiment.inputs.lines())
+        inputs = read_inputs(files, reading, log)
+        show_account(inputs.lines())
+        if inputs.rules:
+            settings = settings_under(inputs.rules.rules.of(DEFAULT_SHELF, log.end), settings)
+        experiment = Experiment(log, settings, inputs)
         result = backtest(experiment, folds, sweep_w or (), sweep_groups or (), progress)
         if report:
             report.write_text(render(result, experiment.post_click()), "utf-8")

@@ -11,7 +11,7 @@ from ..options import options
 @click.command()
 @click.argument("logs", nargs=-1, required=True, metavar="LOG...")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
-@options(Settings, "settings", only=("period",))
+@options(Settings, "settings", only=("period", "k", "w"))
 @options(SideFiles, "files")
 @options(ReadOptions, "reading")
 def command(
@@ -21,9 +21,12 @@ def command(
 
     Nothing is trained or stored. It fails where `combk run` would refuse the files.
     """
+    from ....streams.admin.review import review
     from ...files.inputs import read_inputs
     from ...files.log.reader import read_log_unchecked
     from ...files.log.summary import summarise
+    from ...running import fresh_shop
+    from ..output import warnings
     from ..progress import progress_bars
 
     with (
@@ -32,6 +35,8 @@ def command(
     ):
         summary = summarise(log, settings.ingest.period, progress)
         inputs = read_inputs(files, reading, log)
+        if inputs.rules and len(log):
+            inputs.account["rules"] += warnings(review(fresh_shop(settings, inputs, log), log.items))
     if as_json:
         headlines = {name: lines[0] for name, lines in inputs.account.items()}
         account = {"merchant": headlines, "account": inputs.account}

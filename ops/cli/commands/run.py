@@ -3,7 +3,6 @@
 import functools
 import logging
 import shlex
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from ....streams.records.rules import ShopRules
 from ....streams.records.times import spell
 from ....streams.settings import Settings
 from ...files.reading import ReadOptions, SideFiles
@@ -68,24 +68,26 @@ def command(
     A later run continues the state, with the same settings, catalogue and rules unless you give others.
     Rows that it has already seen count once.
     """
+    from ....streams.admin.review import review
     from ....streams.embedded import Engine
     from ...files.inputs import read_inputs
     from ...files.log.reader import read_log
-    from ...running import fold_log, setup_with_files
+    from ...running import configure, fold_log
     from ..account import show_account
-    from ..output import show_kset
+    from ..output import show_kset, warn_of_stock, warnings
     from ..progress import progress_bars
 
     with progress_bars() as progress, Engine(state) as engine:
         with read_log(logs, reading, settings.ingest.period, progress) as events:
-            inputs = read_inputs(files, reading, events, shop=engine.setup.catalogue)
+            inputs, before = read_inputs(files, reading, events), engine.setup.catalogue
             show_account(inputs.lines())
-            setup = inputs.applied_to(engine.setup, max(time.time(), events.end))
-            engine.configure(setup_with_files(setup, settings, SideFiles(), reading, events))
+            warn_of_stock(configure(engine, settings, inputs, events).unchanged_stock(before))
             for reason, count in fold_log(engine, events, progress).items():
                 log.info("left out %s events: %s", f"{count:,}", reason)
+        if (inputs.rules or inputs.catalogue) and engine.setup.rules != ShopRules():
+            show_account(warnings(review(engine.shop(), engine.aggregates().item_ids.values())))
         engine.train(progress)
-        kset, catalogue = engine.select(), engine.setup.catalogue
+        kset, catalogue = engine.select(), engine.setup.items
     if as_json:
         click.echo(msgspec.json.encode(kset))
     else:

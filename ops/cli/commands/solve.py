@@ -187,14 +187,15 @@ def _read_rules(
     if not (files.rules or files.catalogue):
         return None
     from ....streams.records.rules import ShelfRules
+    from ....streams.records.served import DEFAULT_SHELF
     from ....streams.selection.candidates import catalogue_column
     from ....streams.selection.eligibility import Eligibility
-    from ....streams.selection.selector import Listing, solver_rules
+    from ....streams.selection.selector import solver_rules
     from ...files.catalogue.reader import read_catalogue
-    from ...files.side_files import read_rules
+    from ...files.rules import read_rules
 
-    rules = read_rules(files.rules) if files.rules else ShelfRules()
     now = time.time()
+    rules = read_rules(files.rules).rules.of(DEFAULT_SHELF, now) if files.rules else ShelfRules()
     catalogue = read_catalogue(files, reading, known=columns).items(now) if files.catalogue else {}
     eligibility, items = Eligibility(catalogue, rules, now), list(columns)
     listed = [catalogue[item] for item in items if item in catalogue]
@@ -213,7 +214,10 @@ def _read_rules(
         log.warning("%d banned items are not in the matrix, such as %r", len(unknown), unknown[0])
     if rules.max_changes is not None and previous is None:
         log.warning("max_changes does not apply, since there is no --previous")
-    valued = any(item.value is not None for item in listed)
-    listing = Listing(items, [catalogue[item].category if item in catalogue else None for item in items])
-    values = catalogue_column(items, catalogue, "value", 1) if valued else None
-    return replace(solver_rules(listing, eligibility, ()), values=values, previous=previous)
+    values = catalogue_column(items, catalogue, "value", 1) * eligibility.boosts(eligibility.fields(items))
+    return replace(
+        solver_rules(items, eligibility),
+        values=values if (values != 1).any() else None,
+        previous=previous,
+        max_changes=rules.max_changes,
+    )

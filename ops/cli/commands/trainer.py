@@ -5,6 +5,7 @@ import click
 from ....streams.kafka.broker import Broker
 from ....streams.settings import Settings
 from ...files.reading import ReadOptions, SideFiles
+from ...files.side_options import flags_of
 from ..options import options
 from ..shared_options import EventNames, Listen, Schedule
 
@@ -14,7 +15,7 @@ from ..shared_options import EventNames, Listen, Schedule
 @options(Listen, "listen")
 @options(Schedule, "schedule", only=("rest",))
 @options(Settings, "settings")
-@options(SideFiles, "files", only=("user_features",))
+@options(SideFiles, "files", only=flags_of("user_features"))
 @options(ReadOptions, "reading")
 def command(
     broker: Broker,
@@ -35,6 +36,6 @@ def command(
     from ...files.side_files import read_user_features
     from ..drivers import start_on_kafka
 
-    features = read_user_features(files.user_features, reading) if files.user_features else {}
+    features = read_user_features(files.user_features, reading, files) if files.user_features else {}
     monitor = start_on_kafka(broker, settings, EventNames(reading.event_name), owns=MODEL, reads=["device"])
     run_service(TrainerService(monitor, settings, features, schedule.rest), monitor, listen.host, listen.port)

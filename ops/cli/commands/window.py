@@ -1,15 +1,17 @@
 """`combk window`."""
 
-from itertools import chain, islice
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
 import click
 import msgspec
 
-from ..shared_options import state_option
-
-_BATCH = 5000
+from ....streams.kafka.broker import Broker
+from ..options import options
+from ..shared_options import check_output, state_option
+from ..shelf_options import shelf_option
 
 
 @click.command()
@@ -19,21 +21,48 @@ _BATCH = 5000
     type=click.File(encoding="utf-8-sig"),
     help="A file with one user id a line, or - for standard input.",
 )
+@click.option("--all", "everyone", is_flag=True, help="Every known shopper.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .jsonl file, or a .csv, .tsv or .parquet table with a row for each place of each window.",
+)
+@shelf_option
 @state_option
-def command(names: tuple[str, ...], users: TextIO | None, state: Path) -> None:
+@options(Broker, "broker")
+def command(
+    names: tuple[str, ...],
+    users: TextIO | None,
+    everyone: bool,
+    out: Path | None,
+    shelf: str,
+    state: Path,
+    broker: Broker,
+) -> None:
     """Print each user's personal window, as JSON Lines.
 
-    An unknown user gets the default window, varied by exploration.
+    An unknown user gets the default window, varied by exploration. No window is recorded as shown.
+    It reads Kafka if --broker is given, or if one is configured and the state folder holds no `combk run`.
     """
-    from ....streams.embedded import Engine
+    from ....streams.admin.windows import windows_of
+    from ..drivers import admin_of
 
-    if not names and users is None:
-        raise click.UsageError("name some users, or give --users FILE")
-    remaining = chain(names, filter(None, map(str.strip, users or ())))
-    encoder = msgspec.json.Encoder()
-    with Engine(state, read_only=True) as engine:
-        while batch := list(islice(remaining, _BATCH)):
-            lines = [
-                {"user": u, "items": items} for u, items in zip(batch, engine.windows(batch), strict=True)
-            ]
+    if everyone == bool(names or users):
+        raise click.UsageError("name some users, or give --users FILE, or else --all")
+    if out:
+        from ...files.windows import write_windows
+        from ...files.writing import format_of
+
+        format_of(out)
+        check_output("--out", out, out.suffix.lower())
+    with admin_of(broker, state, read_only=True, prefer_state=True) as admin, admin.serving() as serving:
+        ids: Iterable[str] = (
+            serving.users.ids() if everyone else chain(names, filter(None, map(str.strip, users or ())))
+        )
+        batches, encoder = windows_of(serving, shelf, ids), msgspec.json.Encoder()
+        if out:
+            write_windows(batches, out)
+            return
+        for batch, windows in batches:
+            lines = [{"user": user, "items": items} for user, items in zip(batch, windows, strict=True)]
             click.echo(encoder.encode_lines(lines), nl=False)

@@ -7,11 +7,23 @@ from msgspec import Meta
 
 from ...records.events import MAX_ID_LENGTH
 from ...records.kset import KSet
+from ...records.served import DEFAULT_SHELF
+
+
+class Details(msgspec.Struct, frozen=True, gc=False):
+    """An item as the catalogue has it. Its texts are the shop's own: escape them for a page."""
+
+    item: str
+    name: str | None
+    price: float | None
+    currency: str | None
+    link: str | None
+    image: str | None
 
 
 class Window(msgspec.Struct, gc=False):
     user: str
-    items: Annotated[list[str], Meta(description="W item ids, best first.")]
+    items: Annotated[list[str], Meta(description="W item ids, in the order to show them.")]
     version: Annotated[int, Meta(description="Of the K-set.")]
     known: Annotated[bool, Meta(description="Whether the user has a history.")]
     arm: Annotated[Literal["combk", "trending"], Meta(description="Held-out users get the trending window.")]
@@ -19,6 +31,10 @@ class Window(msgspec.Struct, gc=False):
     request: Annotated[
         str | None, Meta(description="Send it back with this window's clicks. Null in a preview.")
     ] = None
+    details: Annotated[
+        list[Details] | msgspec.UnsetType,
+        Meta(description="One for each of `items`, if they were asked for."),
+    ] = msgspec.UNSET
 
 
 class Refusal(msgspec.Struct):
@@ -29,8 +45,15 @@ _REFUSALS = {
     "400": "A parameter is missing, bad or unknown.",
     "401": "The token is missing or wrong.",
     "403": "There is no token, and the request is not addressed to loopback.",
+    "404": "The rules have no such shelf.",
     "503": "There is no K-set yet.",
 }
+
+_FLAG = {"type": "boolean", "default": False}
+
+
+def _parameter(name: str, text: str, schema: object) -> dict[str, object]:
+    return {"name": name, "in": "query", "description": text, "schema": schema}
 
 
 def description() -> dict[str, Any]:
@@ -50,12 +73,17 @@ def description() -> dict[str, Any]:
 
     user_id = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
     user = {"name": "user", "in": "query", "required": True, "schema": user_id}
-    preview = {
-        "name": "preview",
-        "in": "query",
-        "description": "No shopper will see this window, so do not record it.",
-        "schema": {"type": "boolean", "default": False},
-    }
+    text, texts = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+    shelf = _parameter("shelf", "The shelf's name.", text | {"default": DEFAULT_SHELF})
+    others = (
+        _parameter("n", "At most so many items. More than W gives W.", {"type": "integer", "minimum": 1}),
+        _parameter("exclude", "Items to leave out, repeated or with commas between.", texts),
+        _parameter(
+            "where", "FIELD:VALUE. An item must match each field, in any of the values given for it.", texts
+        ),
+        _parameter("details", "Give each item's name, price, link and image.", _FLAG),
+        _parameter("preview", "No shopper will see this window, so do not record it.", _FLAG),
+    )
     return {
         "openapi": "3.1.0",
         "info": {
@@ -66,9 +94,11 @@ def description() -> dict[str, Any]:
         },
         "security": [{"token": []}, {}],
         "paths": {
-            "/v1/kset": operation("kset", "The current K-set, less any item that is now ineligible.", kset),
+            "/v1/kset": operation(
+                "kset", "The current K-set, less any item that is now ineligible.", kset, shelf
+            ),
             "/v1/window": operation(
-                "window", "A user's window. An unknown user gets the default.", window, user, preview
+                "window", "A user's window. An unknown user gets the default.", window, user, shelf, *others
             ),
         },
         "components": {

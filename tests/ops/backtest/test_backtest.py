@@ -15,7 +15,7 @@ from combk.ops.backtest.results import METHODS, Backtest
 from combk.ops.backtest.run import Experiment
 from combk.ops.cli.main import main
 from combk.ops.files.log.reader import read_log
-from combk.ops.files.reading import ReadOptions, SideFiles
+from combk.ops.files.reading import ReadOptions
 from combk.ops.files.writing import write_catalogue, write_events
 from combk.ops.simulator.settings import ShopSettings
 from combk.ops.simulator.shop import Shop
@@ -138,7 +138,7 @@ def test_an_unmeasured_method_is_said_to_be_so_and_cannot_win(result, measured, 
 def recommendations(path, reading, time, users):
     with (
         read_log([path], reading, HOUR) as log,
-        Experiment(log, SETTINGS, SideFiles(), reading).split_at(time) as split,
+        Experiment(log, SETTINGS).split_at(time) as split,
     ):
         asked = split.engine.users(users)
         found = {name: (policy.items, window_items(policy, asked)) for name, policy in split.policies()}

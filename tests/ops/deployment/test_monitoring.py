@@ -26,7 +26,7 @@ def check_panel(tmp_path):
     """Evaluate a panel's first query on series with a value every 5 s. `expected` is by the second."""
 
     def check(title, series, expected):
-        query = f"round({PANELS[title]['targets'][0]['expr']}, 0.5)"
+        query = f"round({PANELS[title]['targets'][0]['expr']}, 0.5)".replace("$shelf", "default")
         case = {
             "interval": "5s",
             "input_series": [{"series": name, "values": values} for name, values in series.items()],
@@ -78,10 +78,12 @@ def test_a_partition_that_moves_away_and_back_gives_no_spike(check_panel):
 
 def test_a_standby_selector_is_not_taken_for_a_model(check_panel):
     series = {
-        'combk_kset_version{instance="a"}': "0x2 1x2 2x2",
-        'combk_kset_fallback{instance="a"}': "0x2 1x2 0x2",
-        'combk_kset_version{instance="b"}': "0x8",
-        'combk_kset_fallback{instance="b"}': "0x8",
+        'combk_kset_version{shelf="default", instance="a"}': "0x2 1x2 2x2",
+        'combk_kset_fallback{shelf="default", instance="a"}': "0x2 1x2 0x2",
+        'combk_kset_version{shelf="default", instance="b"}': "0x8",
+        'combk_kset_fallback{shelf="default", instance="b"}': "0x8",
+        'combk_kset_version{shelf="mail", instance="a"}': "1x8",
+        'combk_kset_fallback{shelf="mail", instance="a"}': "1x8",
     }
     check_panel("Chosen by", series, {5: None, 20: 1, 35: 0})
 

@@ -2,8 +2,9 @@ import pytest
 
 from combk.ops.files.catalogue.reader import read_catalogue
 from combk.ops.files.reading import ReadOptions, SideFiles
-from combk.ops.files.side_files import read_rules, read_user_features
-from combk.streams.records.rules import ShelfRules
+from combk.ops.files.rules import read_rules
+from combk.ops.files.side_files import read_user_features
+from combk.streams.records.rules import ShopRules
 from tests.support import data
 
 
@@ -42,7 +43,7 @@ def test_kuairand_side_files():
 
 def test_rules(file):
     text = '\ufeffPinned = ["007", 7]\r\nbanned = "NA"\r\nmax-changes = "20"\r\n[minimum]\r\nToys = 2\r\n'
-    assert read_rules(file(text)) == ShelfRules(("007", "7"), ("NA",), {"Toys": 2}, max_changes=20)
+    assert read_rules(file(text)).rules == ShopRules(("007", "7"), ("NA",), {"Toys": 2}, max_changes=20)
 
 
 @pytest.mark.parametrize(

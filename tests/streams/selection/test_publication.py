@@ -6,13 +6,14 @@ import pytest
 
 from combk.streams.embedded import Engine
 from combk.streams.records.catalogue import Item
-from combk.streams.records.control import Control
+from combk.streams.records.control import Approval, Control
 from combk.streams.records.rules import ShelfRules
 from combk.streams.selection import kset_history as history_module
 from combk.streams.selection.eligibility import Eligibility
 from combk.streams.selection.kset_history import KSetHistory, proposal_id
 from combk.streams.selection.publication import Publication, decide
 from combk.streams.selection.selector import Choice
+from combk.streams.selection.shop import Shelf
 from combk.streams.settings import Settings
 from combk.streams.state.setup import Setup
 from tests.support.shops import events
@@ -34,10 +35,9 @@ def published(tmp_path_factory):
 
     def published(live, choice, control=None, banned="", catalogue=(), **options):
         eligibility = Eligibility(dict(catalogue), ShelfRules(banned=tuple(banned)), NOW)
-        before = live and decide(None, Choice(list(live), 0), problem, Eligibility(), Control(), SETTINGS)
-        chosen = choice and Choice(list(choice), 0)
-        kset = before.snapshot.kset if before else None
-        return decide(kset, chosen, problem, eligibility, control or Control(), SETTINGS, **options)
+        before = live and decide(Shelf(settings=SETTINGS), Choice(list(live), 0), problem).snapshot
+        shelf = Shelf(eligibility, SETTINGS, control or Control(), before, version=2 if live else 1)
+        return decide(shelf, choice and Choice(list(choice), 0), problem, **options)
 
     return published
 
@@ -57,8 +57,20 @@ def published(tmp_path_factory):
         ("def", "abc", {"control": Control("frozen", list("def"))}, "def", "abc"),
         ("def", None, {"control": Control("frozen", list("def")), "banned": "e"}, "df", None),
         ("df", "abc", {"control": Control("frozen", list("def"))}, "def", "abc"),  # the ban was lifted
-        ("def", "abc", {"control": Control("approval", list("def"), list("bcd"), NOW + 1)}, "def", "abc"),
-        ("def", "abc", {"control": Control("approval", list("def"), list("bcd"), NOW)}, "bcd", "abc"),
+        (
+            "def",
+            "abc",
+            {"control": Control("approval", list("def"), [Approval(NOW + 1, list("bcd"))])},
+            "def",
+            "abc",
+        ),
+        (
+            "def",
+            "abc",
+            {"control": Control("approval", list("def"), [Approval(NOW, list("bcd"))])},
+            "bcd",
+            "abc",
+        ),
         (None, "abc", {"control": Control("approval")}, None, "abc"),
         ("def", "abc", {"control": Control("approval")}, "def", "abc"),  # nothing was live at the switch
         ("def", "abc", {"control": Control("frozen", ["a", "unscored"])}, "def", "abc"),

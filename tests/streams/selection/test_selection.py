@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -7,18 +8,19 @@ import pytest
 
 from combk.models.data.history import ENTRY
 from combk.models.hashing import keys_of
+from combk.streams.admin.explain import explain
 from combk.streams.embedded import Engine
 from combk.streams.metrics.selector import period_scores
 from combk.streams.records.catalogue import Item
 from combk.streams.records.events import Events
 from combk.streams.records.kset import Group, KSet
-from combk.streams.records.rules import ShelfRules
+from combk.streams.records.rules import ShelfRules, ShopRules
 from combk.streams.selection import selector
 from combk.streams.selection.eligibility import Eligibility
-from combk.streams.selection.explain import explain_item
-from combk.streams.selection.problem import build_problem
 from combk.streams.selection.publication import build_snapshot
 from combk.streams.selection.sampling import sample_users
+from combk.streams.selection.scoring import build_problems
+from combk.streams.selection.shop import Shelf
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.serving.policies import Users, held_out, window_items
 from combk.streams.settings import Settings
@@ -40,18 +42,24 @@ def engine(tmp_path_factory):
         yield engine
 
 
-def select(engine, catalogue=(), previous=(), settings=SETTINGS, models=True, **rules):
-    eligibility = Eligibility({item.item: item for item in catalogue}, ShelfRules(**rules), START)
-    problem = build_problem(
-        engine.aggregates(),
-        everyone(engine),
-        engine.broadcast.models if models else None,
-        eligibility,
-        previous,
-        settings,
+def shelf_of(engine, catalogue=(), previous=(), settings=SETTINGS, **rules):
+    live = engine.broadcast.snapshot
+    kset = SimpleNamespace(items=list(previous), version=1, exploring=[])
+    eligibility = Eligibility(
+        {item.item: item for item in catalogue},
+        ShelfRules(**rules),
+        START,
+        categories=engine.shop().categories,
     )
-    choice = selector.choose(problem, eligibility, previous, settings)
-    return build_snapshot(problem, choice, eligibility, 1, settings)
+    return Shelf(eligibility, settings, live=msgspec.structs.replace(live, kset=kset) if previous else None)
+
+
+def select(engine, *given, models=True, **rules):
+    shelf = shelf_of(engine, *given, **rules)
+    [problem] = build_problems(
+        engine.aggregates(), everyone(engine), engine.broadcast.models if models else None, [shelf]
+    )
+    return build_snapshot(problem, selector.choose(problem, shelf), shelf)
 
 
 def everyone(engine):
@@ -98,9 +106,14 @@ def test_without_a_model_the_trending_items_are_the_fallback(tmp_path):
 @pytest.mark.parametrize("models", [True, False])
 def test_ineligible_items_stay_out_of_the_kset_and_the_baseline(engine, models):
     hour_ago, in_an_hour = (datetime.fromtimestamp(START + shift, UTC) for shift in (-HOUR, HOUR))
-    catalogue = [Item("k1-0", stock=0), Item("k2-0", end=hour_ago), Item("k3-0", start=in_an_hour)]
-    shelf = select(engine, catalogue, models=models, banned=("k0-0",), pinned=("k0-0", "unseen"))
-    assert not {"k0-0", "k1-0", "k2-0", "k3-0"} & {*shelf.kset.items, *shelf.trending}
+    catalogue = [
+        Item("k1-0", stock=0),
+        Item("k2-0", end=hour_ago),
+        Item("k3-0", start=in_an_hour),
+        Item("unseen"),
+    ]
+    shelf = select(engine, catalogue, models=models, banned=("k0-0",), pinned=("k0-0", "unseen", "mistyped"))
+    assert not {"k0-0", "k1-0", "k2-0", "k3-0", "mistyped"} & {*shelf.kset.items, *shelf.trending}
     assert "unseen" in shelf.kset.items
     assert len(shelf.kset.items) == 12
 
@@ -137,9 +150,7 @@ def test_too_few_eligible_items_make_a_short_kset(engine):
 
 def test_a_refill_replaces_only_the_ineligible_item(engine):
     live = engine.broadcast.snapshot.kset.items
-    items = selector.refill(
-        engine.problem(), Eligibility(rules=ShelfRules(banned=(live[0],))), live, SETTINGS
-    )
+    items = selector.refill(engine.problem(), shelf_of(engine, previous=live, banned=(live[0],)), live)
     assert (len(items), set(live) - set(items)) == (12, {live[0]})
 
 
@@ -175,21 +186,22 @@ def test_tc_and_hr_of_the_open_period_are_eqs_20_and_21(tmp_path):
         *[("u", "d", 0)] * 9, *(("u", item, HOUR) for item, count in clicks.items() for _ in range(count))
     )
     with Engine(tmp_path) as engine:
-        engine.configure(Setup(Settings.of(k=2, w=1), rules=ShelfRules(pinned=("a", "d"))))
+        engine.configure(Setup(Settings.of(k=2, w=1), rules=ShopRules(pinned=("a", "d"))))
         engine.fold(log)
         assert period_scores(engine.select(), engine.aggregates(), HOUR) == (5 + 1, 1 / 2)
 
 
 def test_explain_prices_an_item_in_and_out(engine):
     kset = engine.live
-    inside = [engine.explain(item)[0] for item in kset.items]
+    shop, evidence = engine.evidence()
+    inside = [explain(item, shop, evidence, "default") for item in kset.items]
     assert sum(each.value for each in inside) == pytest.approx(kset.value, rel=1e-3)
     assert 0 < -inside[0].swap_gain <= inside[0].removal_cost * 1.001 < inside[0].value
-    outside = engine.explain("k0-14")[0]
+    outside = explain("k0-14", shop, evidence, "default")
     assert (outside.selected, outside.swap_with in kset.items, outside.swap_gain < 0) == (False, True, True)
-    banned = Eligibility(rules=ShelfRules(banned=("k0-0",)))
-    explanation = explain_item("k0-0", engine.aggregates(), everyone(engine), engine.broadcast, banned)
-    assert explanation.reason == "it is banned"
+    assert inside[0].groups[0].likes[0] == inside[0].item[:2]
+    banned = replace(shop, merchandising=replace(shop.merchandising, rules=ShopRules(banned=("k0-0",))))
+    assert explain("k0-0", banned, evidence, "default").reason == "it is banned"
 
 
 def test_sampled_members_stand_for_their_groups_clicks(tmp_path):
@@ -239,7 +251,5 @@ def test_an_item_first_seen_after_training_wins_a_place(engine, tmp_path):
 
 def test_items_being_explored_are_in_the_groups_windows_too(engine):
     problem = replace(engine.problem(), exploring=[f"k{kind}-14" for kind in range(4)])
-    kset = build_snapshot(
-        problem, selector.choose(problem, Eligibility(), (), SETTINGS), Eligibility(), 1, SETTINGS
-    ).kset
+    kset = build_snapshot(problem, selector.choose(problem, shelf_of(engine)), shelf_of(engine)).kset
     assert [group.window[-1] in kset.exploring for group in kset.groups] == [True] * 4

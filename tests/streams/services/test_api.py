@@ -184,3 +184,35 @@ def test_a_damaged_copy_is_replaced_and_none_is_left_behind(start, live, tmp_pat
     api = start("api")
     api.wait(lambda: window(api, "u1").get("known"))
     assert (api.stop(), copy.exists()) == (0, False)
+
+
+def test_orders_sell_an_item_out_and_a_refund_or_a_new_figure_brings_it_back(shop, start, live):
+    api, item = start("api"), live[0]
+    start("worker")
+
+    def record(user, kind, **fields):
+        send(
+            shop,
+            "events",
+            [{"key": user.encode(), "value": click(user, item, time.time(), type=kind, **fields)}],
+        )
+
+    def until_shown(shown):
+        api.wait(lambda: (answer := window(api, "stranger")) and (item in answer["items"]) == shown)
+
+    def count(stock):
+        write(shop, "stock", {item.encode(): json.dumps({"stock": stock}).encode()})
+
+    count(0)
+    until_shown(False)
+    count(5)
+    until_shown(True)
+    record("ann", "order", id="o1", quantity=3)
+    record("bob", "order", id="o2", quantity=2)
+    until_shown(False)
+    record("ann", "refund", id="o1", quantity=1)
+    until_shown(True)
+    record("bob", "order", id="o3")
+    until_shown(False)
+    count(1)
+    until_shown(True)

@@ -1,0 +1,105 @@
+"""Reads and writes a rules file."""
+
+import tomllib
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...streams.admin.edits import RulesFile
+from ...streams.admin.review import nearest
+from ...streams.records.catalogue_changes import counted
+from ...streams.records.rules import MAX_RULES_BYTES, Campaign, ShopRules, WindowRules, rules_of
+from ...streams.records.times import iso
+from .columns import plain
+
+_KEYS = {*ShopRules.__struct_fields__, *Campaign.__struct_fields__, *WindowRules.__struct_fields__}
+_LISTS = ("pinned", "banned")
+
+
+def read_rules(path: str | Path) -> RulesFile:
+    """Read a TOML file with the keys of `ShopRules`, and perhaps the `revision` that it was exported at."""
+    with Path(path).open("rb") as file:
+        data = file.read(4 * MAX_RULES_BYTES + 1)  # leaves room for comments
+    too_large = f"{path} holds over {MAX_RULES_BYTES:,} bytes of rules: put long lists in a catalogue field"
+    if len(data) > 4 * MAX_RULES_BYTES:
+        raise ValueError(too_large)
+    try:
+        given = _part(tomllib.loads(data.decode("utf-8-sig")))
+        revision = msgspec.convert(given.pop("revision", None), int | None)
+        # Through JSON, as they will be stored: it has no place for nan or inf.
+        stored = msgspec.json.encode(rules_of(given))
+        rules = rules_of(msgspec.json.decode(stored))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        quotes = ", and has curly quotes: use straight ones" if set("“”‘’") & set(data.decode()) else ""  # noqa: RUF001
+        raise ValueError(f"{path} is not TOML{quotes}: {error}") from None
+    except ValueError as error:
+        unknown = str(error).partition("unknown field `")[2].partition("`")[0]
+        hint = nearest(unknown, _KEYS - {unknown}) if unknown not in _KEYS else ""
+        known = f". The rules are {', '.join(ShopRules.__struct_fields__)}" if unknown else ""
+        raise ValueError(f"{path}: {error}{hint if unknown else ''}{known}") from None
+    if len(stored) > MAX_RULES_BYTES:
+        raise ValueError(too_large)
+    return RulesFile(rules, str(Path(path).absolute()), revision)
+
+
+def write_rules(rules: ShopRules, revision: int) -> str:
+    header = "# Keep this line: it stops a load from overwriting changes that were made after this copy."
+    return f"{header}\nrevision = {revision}\n\n{msgspec.toml.encode(rules).decode()}"
+
+
+def rules_account(rules: ShopRules) -> list[str]:
+    """A headline, and a line for each campaign."""
+    pinned, banned = (sum(len(getattr(part, name)) for part in rules.parts) for name in _LISTS)
+    counts = [f"{pinned:,} pinned, {banned:,} banned"]
+    counts += [f"{len(rules.names)} shelves"] if rules.shelves else []
+    counts += [counted(len(rules.campaigns), "campaign")] if rules.campaigns else []
+    lines = [", ".join(counts)]
+    for each in rules.campaigns:
+        start, end = (
+            f" from {iso(each.span[0])}" if each.start else "",
+            f" until {iso(each.span[1])}" if each.end else "",
+        )
+        lines.append(f"{each.name!r} runs on {', '.join(each.shelves)}{start}{end}")
+    return lines
+
+
+def _part(table: Any) -> Any:
+    """Spell a table's keys as the rules do, and make a list of a lone id."""
+    if not isinstance(table, dict):
+        return table
+    part: dict[str, Any] = {}
+    for key, value in table.items():
+        if plain(key) in part:
+            raise ValueError(f"`{plain(key)}` is given twice")
+        part[plain(key)] = value
+    for key, value in part.items():
+        if key in _LISTS and not isinstance(value, list):
+            part[key] = [value]
+        elif key == "window":
+            part[key] = _part(value)
+        elif key == "shelves" and isinstance(value, dict):
+            part[key] = {name: _part(each) for name, each in value.items()}
+        elif key == "shelves" and isinstance(value, str):
+            part[key] = [value]
+        elif key == "campaigns" and isinstance(value, list):
+            part[key] = [_part(each) for each in value]
+        elif key in ("start", "end"):
+            part[key] = _moment(value, is_end=key == "end")
+    return part
+
+
+def _moment(value: object, *, is_end: bool) -> object:
+    """A day starts at midnight in UTC, and an end includes its day."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
+    if isinstance(value, int | float):
+        raise ValueError(f"{value} is no time: write it as 2027-01-09T08:00:00+01:00")
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return datetime.combine(value, time(), UTC) + timedelta(days=is_end and value < date.max)
+    return value

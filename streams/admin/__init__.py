@@ -1,0 +1,1 @@
+"""What commands may ask of a shop, whichever driver runs it."""

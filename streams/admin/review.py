@@ -1,0 +1,90 @@
+"""Reviews a shop's rules: what in them matches nothing, and what will clash."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+from itertools import islice
+
+import msgspec
+
+from ..records.catalogue import Item
+from ..records.fields import Condition, Fields
+from ..records.rules import ShelfRules
+from ..records.times import iso
+from ..selection.shop import Shop
+from .clashes import foreseen_clashes
+
+_NAMED = 5  # unknown ids in one list
+_COMPARED = 20_000  # names among which the nearest is sought
+
+
+def review(shop: Shop, seen: Iterable[str] = ()) -> list[str]:
+    """Return warnings. `seen` holds the ids that events have named."""
+    shop = replace(shop, described={item: Item(item) for item in seen} | dict(shop.catalogue))
+    rules, fields = shop.merchandising.rules, shop.shelf().eligibility.fields(shop.catalogue)
+    parts: dict[str, ShelfRules] = {"": rules} | {
+        f"shelf {name}: ": each for name, each in rules.shelves.items()
+    }
+    warnings = []
+    for campaign in rules.campaigns:
+        if campaign.span[1] > shop.now:
+            parts[f"campaign {campaign.name!r}: "] = campaign
+        else:
+            warnings.append(f"campaign {campaign.name!r} ended at {iso(campaign.span[1])}")
+    if not shop.catalogue:  # nothing to compare with yet
+        return warnings
+    for label, part in parts.items():
+        warnings += (
+            label + line for line in (*_unknown_ids(part, shop.catalogue), *_unmatched(part, fields))
+        )
+    return warnings + foreseen_clashes(shop)
+
+
+def nearest(text: str, names: Collection[str]) -> str:
+    """Suggest the name that was most likely meant, as the end of a sentence."""
+    wanted = text.strip().casefold()
+    alike = (name for name in names if abs(len(name) - len(wanted)) <= 1 + len(wanted) // 3)
+    folded = {name.casefold(): name for name in islice(alike, _COMPARED)}
+    return "".join(f"; the nearest is {folded[each]!r}" for each in get_close_matches(wanted, folded, 1))
+
+
+def _unknown_ids(rules: ShelfRules, known: Collection[str]) -> Iterator[str]:
+    window = rules.window
+    lists = {
+        "pinned": rules.pinned,
+        "banned": rules.banned,
+        "slots": window.slots.values(),
+        "shares": window.shares,
+    }
+    for rule, items in lists.items():
+        unknown = [item for item in items if item not in known]
+        for item in unknown[:_NAMED]:
+            parts = [part.strip() for part in item.split(",")]
+            is_list = len(parts) > 1 and any(part in known for part in parts)
+            hint = (
+                f"; write a list as {msgspec.json.encode(parts).decode()}"
+                if is_list
+                else nearest(item, known)
+            )
+            yield f"{rule}: {item!r:.80} is no known item{hint}"
+        if len(unknown) > _NAMED:
+            yield f"{rule}: {len(unknown) - _NAMED:,} more are no known items"
+
+
+def _unmatched(rules: ShelfRules, fields: Fields) -> Iterator[str]:
+    conditions: list[tuple[str, str, Condition | None]] = [
+        *(("minimum", "category", name) for name in rules.minimum),
+        *(("maximum", "category", name) for name in rules.maximum),
+        *(("boost", field, value) for field, factors in rules.boost.items() for value in factors),
+        *(("maximum_per", field, None) for field in (*rules.maximum_per, *rules.window.maximum_per)),
+    ]
+    for field, given in rules.where.items():
+        conditions += (("where", field, each) for each in (given if isinstance(given, tuple) else [given]))
+    for rule, field, condition in conditions:
+        if not (spellings := fields.spellings(field)):
+            yield f"{rule}: no item has the field {field!r:.80}{nearest(field, fields.names)}"
+        elif condition is not None and not fields.matching({field: condition}).any():
+            hint = nearest(condition, spellings) if isinstance(condition, str) else ""
+            yield f"{rule}: no item has {field} = {msgspec.json.encode(condition).decode():.80}{hint}"
+    if rules.budget is not None and not fields.spellings("cost"):
+        yield "budget: no item has a cost"

@@ -1,0 +1,75 @@
+"""One round of selection for the whole shop: every shelf's problem, its choice, and what it publishes."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from ..state.aggregates import Aggregates
+from ..state.models import Centres, Models
+from ..state.user_sample import FrozenUserSample
+from .pacing import Pacing, expecting, reprice
+from .problem import SelectionProblem
+from .publication import Publication, decide
+from .scoring import build_problems
+from .selector import Choice, choose
+from .shop import Shop
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What selection has learnt of the shoppers."""
+
+    aggregates: Aggregates
+    sample: FrozenUserSample
+    models: Models | None
+    pacing: Pacing = field(default_factory=Pacing)
+
+
+@dataclass(frozen=True)
+class Round:
+    """Problems and choices by shelf. Between solves there are no choices."""
+
+    problems: Mapping[str, SelectionProblem]
+    pacing: Pacing = field(default_factory=Pacing)
+    choices: Mapping[str, Choice] = field(default_factory=dict)
+    basis: object = None  # of the choices: see `basis_of`
+
+    @classmethod
+    def scored(cls, shop: Shop, evidence: Evidence, wanted: Collection[str] = ()) -> "Round":
+        """Score every shelf's candidates, and price their stock."""
+        shelves = shop.shelves()
+        problems = build_problems(evidence.aggregates, evidence.sample, evidence.models, shelves, wanted)
+        pacing = reprice(evidence.pacing, shop, shelves, problems)
+        return cls(
+            dict(zip(shop.merchandising.rules.names, map(pacing.steer, problems), strict=True)), pacing
+        )
+
+    def solved(self, shop: Shop) -> "Round":
+        shelves, problems = shop.shelves(), list(self.problems.values())
+        choices = {shelf.name: choose(self.problems[shelf.name], shelf) for shelf in shelves}
+        ksets = [shelf.override or choices[shelf.name].items for shelf in shelves]
+        return Round(self.problems, expecting(self.pacing, shelves, problems, ksets), choices, basis_of(shop))
+
+    @property
+    def centres(self) -> Centres | None:
+        return next(iter(self.problems.values())).centres if self.choices else None
+
+    def publications(self, shop: Shop, *, refill: bool = True) -> dict[str, Publication]:
+        """Decide for each shelf. The shop's bans, stock and modes may be newer than those of the solve."""
+        decided = {}
+        for shelf in shop.shelves():
+            if problem := self.problems.get(shelf.name):
+                choice = self.choices.get(shelf.name)
+                decided[shelf.name] = decide(
+                    shelf if choice else shelf.standing(), choice, problem, refill=refill
+                )
+        return decided
+
+
+def basis_of(shop: Shop) -> object:
+    """What a choice rests on. Once this has changed, a choice that is not yet published is no use."""
+    shelves = [
+        (shelf.name, structs.replace(shelf.rules, banned=()), shelf.settings) for shelf in shop.shelves()
+    ]
+    return shelves, shop.merchandising.is_range
