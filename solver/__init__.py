@@ -1,11 +1,10 @@
 """Solves comb-K: from a preference matrix to a K-set under rules, with an upper bound on the optimum."""
 
 from .blocks import solve_blocks
-from .constraints import RulesError
 from .explain import Swaps, best_swaps
 from .problem import objective
 from .result import Result, relative_gap
-from .rules import Quota, Rules, largest_k
+from .rules import Quota, Rules, RulesError, largest_k
 from .solve import METHODS, ctr_top_k, solve
 from .windows import top_windows
 

@@ -9,10 +9,6 @@ from .arrays import Floats, Indices, Mask
 FREE, PINNED, BANNED = range(3)  # built-in categories; those that have a minimum or maximum follow
 
 
-class RulesError(ValueError):
-    """No K-set obeys the rules. The message names rules that cannot hold together."""
-
-
 class Quotas(NamedTuple):
     """Bounds on the counts of groups of items that may overlap. Each item lists the quotas that it is in."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats, Indices, Mask
-from .constraints import Constraints, RulesError
+from .constraints import Constraints
 from .jit import kernel
 
 
@@ -23,7 +23,7 @@ class LinearSolution(NamedTuple):
 
 
 def is_feasible(constraints: Constraints) -> bool:
-    """Whether any set meets the constraints. The answer is exact, up to `programme.MAX_NODES`."""
+    """Whether any set meets the constraints. With overlapping quotas, a rare set may be missed."""
     minimum = constraints.minimum
     maximum = np.minimum(constraints.maximum, constraints.category_counts(slice(None)))
     if np.any(minimum > maximum) or not minimum.sum() <= constraints.k <= maximum.sum():
@@ -57,20 +57,20 @@ def fewest_spare(constraints: Constraints, most: int, new: bool) -> int | None:
     return bisect_left(range(enough), True, min(needed, enough), key=fits)
 
 
-def best_set(constraints: Constraints, weights: Floats) -> Indices:
+def best_set(constraints: Constraints, weights: Floats, known: Indices | None = None) -> Indices:
     """A feasible set, ascending, with the highest sum of `weights`, shape (items,).
 
-    Where the budget or an overlapping quota binds, the sum may be a little below the highest.
+    Where the budget or an overlapping quota binds, the sum may be a little below the highest. If quotas
+    leave so little room that rounding finds no set, the answer is the `known` feasible one.
     """
     items, _ = _without_quotas(constraints, weights)
     if constraints.quotas.allow(items):
         return items
-    for objective in (weights, _cheapness(constraints)):  # the second is the one that proved feasibility
-        if (rounded := _rounded(constraints, objective)) is not None:
-            return rounded
-    raise RulesError(
-        "the quotas overlap so tightly that no set was found to obey them all. Relax one of them"
-    )
+    rounded = _rounded(constraints, weights, thorough=known is None)
+    if rounded is None:  # `is_feasible` has found a set with these weights
+        rounded = _rounded(constraints, _cheapness(constraints)) if known is None else np.sort(known)
+    assert rounded is not None
+    return rounded
 
 
 def maximise_linear(constraints: Constraints, weights: Floats) -> LinearSolution:
@@ -94,10 +94,10 @@ def _cheapness(constraints: Constraints) -> Floats:
     return _jitter(len(constraints.costs)) * (float(constraints.costs.mean()) or 1.0) / 10 - constraints.costs
 
 
-def _rounded(constraints: Constraints, weights: Floats) -> Indices | None:
+def _rounded(constraints: Constraints, weights: Floats, thorough: bool = True) -> Indices | None:
     from .programme import Programme  # SciPy's optimisers are slow to import, and seldom needed
 
-    return Programme(constraints).best_set(weights)
+    return Programme(constraints).best_set(weights, thorough)
 
 
 def _without_quotas(constraints: Constraints, weights: Floats) -> tuple[Indices, LinearSolution]:

@@ -9,8 +9,11 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from .arrays import Floats, Indices, Mask
 from .constraints import Constraints
 
-MAX_NODES = 2_000  # of one branch-and-bound tree: a limit on work that does not depend on the clock
-OPEN_ITEMS = 60  # rounding first decides only this many whole items afresh, with the split ones
+# Limits on the work of rounding, which do not depend on the clock.
+MAX_NODES = 50  # of one branch-and-bound tree
+MAX_SPLIT = 64  # with more split items than this, a greedy pass comes before branch and bound
+OPEN_ITEMS = 20  # whole items on each side of the set's edge that are decided afresh with the split ones
+OPEN_ITEMS_AT_LAST = 100  # in a last attempt, when no feasible set is known yet
 WHOLE = 1e-6  # a share this close to 0 or 1 is not split
 
 
@@ -60,22 +63,36 @@ class Programme:
         bound = float((prices * limits).sum() + np.maximum(reduced, 0).sum())
         return Relaxed(bound, found.x.clip(0, 1), float(prices[-1]) / self.cost_unit, reduced)
 
-    def best_set(self, weights: Floats) -> Indices | None:
+    def best_set(self, weights: Floats, thorough: bool) -> Indices | None:
         """Round the relaxation's optimum to a feasible set. None if there is none, or none was found."""
         if not (relaxed := self.relax(weights)):
             return None
         chosen = relaxed.fractional > 0.5
-        undecided = np.abs(relaxed.fractional - chosen) > WHOLE
-        if not undecided.any() and self.constraints.allows(np.flatnonzero(chosen)):
+        split = np.abs(relaxed.fractional - chosen) > WHOLE
+        order = np.lexsort((-relaxed.reduced, -relaxed.fractional))
+        if split.sum() > MAX_SPLIT:
+            chosen, split, thorough = self._fill(order), np.zeros_like(split), False
+        if not split.any() and self.constraints.allows(np.flatnonzero(chosen)):
             return np.flatnonzero(chosen)
-        for side in (np.flatnonzero(chosen), np.flatnonzero(~chosen)):
-            undecided[side[np.argsort(np.abs(relaxed.reduced[side]), kind="stable")[: OPEN_ITEMS // 2]]] = (
-                True
-            )
-        items = self._branch(weights, chosen & ~undecided, undecided)
-        if items is None and not undecided.all():
-            return self._branch(weights, np.zeros_like(chosen), np.ones_like(chosen))
+        inside, outside = (order[(side & ~split)[order]] for side in (chosen, ~chosen))
+        for count in (OPEN_ITEMS, OPEN_ITEMS_AT_LAST)[: 1 + thorough]:
+            undecided = split.copy()
+            undecided[inside[-count:]] = undecided[outside[:count]] = True
+            items = self._branch(weights, chosen & ~undecided, undecided)
+            if items is not None or undecided.all():
+                break
         return items
+
+    def _fill(self, order: Indices) -> Mask:
+        """Take each item in turn unless it would break an upper limit."""
+        columns, room, chosen = self.rows.tocsc(), self.upper.copy(), np.zeros(len(order), bool)
+        for item in order.tolist():
+            entries = slice(*columns.indptr[item : item + 2])
+            rows, amounts = columns.indices[entries], columns.data[entries]
+            if (amounts <= room[rows]).all():
+                room[rows] -= amounts
+                chosen[item] = True
+        return chosen
 
     def _branch(self, weights: Floats, kept: Mask, undecided: Mask) -> Indices | None:
         """The best set of all the `kept` items and some `undecided` ones."""

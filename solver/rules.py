@@ -12,13 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from .arrays import Floats, Indices, Mask
 from .checks import as_amounts, as_columns, as_count
-from .constraints import BANNED, FREE, Constraints, Quotas, RulesError
+from .constraints import BANNED, FREE, Constraints, Quotas
 from .jit import kernel
 from .linear import fewest_spare, is_feasible
 
 BUDGET_SLACK = 1e-12  # so that costs of 0.1 and 0.2 fit a budget of 0.3
 MAX_NAMED = 12  # rules listed in one error
+SHRINKING_STEPS = (0, *(1 << power for power in range(20)))
 MAX_BLOCKS = 64  # a conflict is narrowed no further once it needs this many blocks of rules
+
+
+class RulesError(ValueError):
+    """No K-set obeys the rules. The message names rules that cannot hold together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +144,10 @@ class _ValidatedRules:
         """The largest size up to k at which the `active` rules hold."""
         for fewest, full, spare_is_new in self._size_ranges(active):
             if (spare := fewest_spare(self._loosest(active, full), full - fewest, spare_is_new)) is not None:
-                return full - spare
+                # Rounding may miss the tightest sets, so answer with a size at which a solve will find one.
+                for size in dict.fromkeys(max(full - spare - step, 0) for step in SHRINKING_STEPS):
+                    if not spare or is_feasible(self._loosest(active, size)):
+                        return size
         return None
 
     def fit_some_size(self, active: Collection[_Rule]) -> bool:
@@ -175,6 +183,7 @@ class _ValidatedRules:
         for rule in active:
             if rule.group >= 0:
                 (minimum if rule.name == "minimum" else maximum)[rule.group] = self.limits[rule]
+        maximum = np.minimum(maximum, k)
         binding = (minimum > 0) | (maximum < np.minimum(sizes, k))
         category = np.full(self.items, FREE, np.int64)
         disjoint = _assign_categories(self.starts, self.members, binding, category)

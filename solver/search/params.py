@@ -69,6 +69,8 @@ class SearchParams:
     target_swaps_per_member: float = 3.5
     noise_adaptation: float = 1.2
     """After each restart the noise is multiplied or divided by this factor, towards that many swaps."""
+    rounding_effort: int = 20_000
+    """The effort, for each item, of finding a random set under overlapping quotas by an integer programme."""
     max_budget_penalty: float = 2.0
     """A restart charges costs at a random multiple of the budget's Lagrange multiplier, up to this one.
     That frees some budget, which the descent spends afresh."""

@@ -34,7 +34,7 @@ def rnhs(problem: Problem, start: Indices, seed: int, deadline: float, min_gain:
     def improve(shortlist: Shortlist, items: Indices) -> ShortlistSolution:
         nonlocal attempts
         if not (attempts or stays_close):
-            items = _starting_set(problem, shortlist, start)
+            items = _starting_set(problem, shortlist, start, items)
         effort = max(PARAMS.min_effort, PARAMS.effort_per_entry * len(shortlist.items))
         effort >>= min(attempts, PARAMS.max_effort_halvings)
         search = LocalSearch(problem, shortlist, items, effort, deadline)
@@ -102,14 +102,14 @@ def _top_items(problem: Problem, seed: int, deadline: float) -> Indices:
     return rnhs(problem.without_windows(), top, seed, deadline).delivery.items  # a knapsack
 
 
-def _starting_set(problem: Problem, shortlist: Shortlist, start: Indices) -> Indices:
+def _starting_set(problem: Problem, shortlist: Shortlist, start: Indices, known: Indices) -> Indices:
     """Complete `start` greedily, and return the feasible set that shares the most items with the result."""
     start = start[problem.constraints.category[start] != BANNED][: problem.k]
     weights = (problem.totals - problem.totals.min()) / (2 * np.ptp(problem.totals) or 1.0)  # breaks ties
     if len(start) < problem.k:
         start = greedy(shortlist, start, problem.k, problem.positions, PARAMS.greedy_effort)
     weights[start] += 1.0
-    return best_set(problem.constraints, weights)
+    return best_set(problem.constraints, weights, known)
 
 
 class LocalSearch:
@@ -159,11 +159,11 @@ class LocalSearch:
         ):
             self.bound, self.relaxation = min(self.bound, relaxation.bound), relaxation
             if len(constraints.quotas.minimum) and iteration in PARAMS.chain_iterations and not self.stopped:
-                self._move_to(best_set(constraints, relaxation.gains - self.fees))
+                self._move_to(best_set(constraints, relaxation.gains - self.fees, self.best))
                 self.descend()
             if self.stopped in ("gap", "time_limit"):
                 return
-        self._move_to(best_set(constraints, relaxation.fractional))
+        self._move_to(best_set(constraints, relaxation.fractional, self.best))
         self.descend()
 
     def restart(self, rng: np.random.Generator) -> None:
@@ -181,7 +181,8 @@ class LocalSearch:
             too_few = swaps < PARAMS.target_swaps_per_member * k
             noise_level *= PARAMS.noise_adaptation if too_few else 1 / PARAMS.noise_adaptation
             if swaps < k:  # the rules leave few swaps, or none, so jump to a random feasible set
-                self._move_to(best_set(constraints, rng.standard_normal(items)))
+                self._move_to(best_set(constraints, rng.standard_normal(items), self.best))
+                self.effort -= PARAMS.rounding_effort * items * bool(len(constraints.quotas.minimum))
             self.descend()
             failures = 0 if self.value > before + self.epsilon else failures + 1
 
@@ -210,9 +211,8 @@ class LocalSearch:
         stays[self.state.windows] = stays[self.state.slots[kept]] = True
         if stays[:k].all():
             return self.best
-        return best_set(
-            self.problem.constraints.with_pinned(self.state.members[stays[:k]]), self.problem.totals
-        )
+        constraints = self.problem.constraints.with_pinned(self.state.members[stays[:k]])
+        return best_set(constraints, self.problem.totals, self.best)
 
     def _current_value(self) -> float:
         return self.shortlist.floor_value + self.state.excess - float(self.fees[self.state.members].sum())

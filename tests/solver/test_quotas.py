@@ -57,6 +57,17 @@ def test_largest_k(rules, size):
     assert largest_k(rules, 6, 5) == size
 
 
+def test_quotas_too_tangled_to_prove_still_give_a_size_that_solves():
+    """One item for each value of three fields is three-dimensional matching."""
+    rng = np.random.default_rng(0)
+    fields = rng.integers(100, size=(3, 400))
+    rules = Rules(quotas=[Quota("", np.flatnonzero(f == each), 0, 1) for f in fields for each in range(100)])
+    size = largest_k(rules, 400, 200)
+    items = solve(rng.random((5, 400)), size, 3, rules=rules, method="topk").items
+    assert 60 <= size <= 100
+    assert all(len(set(field[items])) == size for field in fields)
+
+
 def test_largest_k_of_no_items():
     assert largest_k(Rules(), 0, 5) == 0
 
