@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .catalogue.cells import Header, own_options, read_cells
-from .catalogue.columns import alternatives
+from .catalogue.columns import names_by_field
 from .catalogue.ids import clean_id
 from .reading import ReadOptions, SideFiles
 
@@ -14,11 +14,11 @@ def read_user_features(
     path: str | Path, reading: ReadOptions, files: SideFiles = _NO_OPTIONS
 ) -> dict[str, dict[str, str]]:
     """Read a table with a `user` column. Every other column is a feature."""
-    own = alternatives(files.user_features_column)
+    own = names_by_field(files.user_features_column)
     for name in own.keys() - {"user"}:
         raise ValueError(f"--user-features-column {name}=... names no field: give user=NAME")
     spellings = own.get("user") or [
-        *alternatives(reading.layout.column | reading.column).get("user", ()),
+        *names_by_field(reading.layout.column | reading.column).get("user", ()),
         "user",
     ]
     with own_options(files, "user_features", reading) as reading:

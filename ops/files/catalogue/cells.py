@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns import plain
+from ..columns import nearest, plain
 from ..reading import ReadOptions, SideFiles
 from ..rejects import Rejects
 from ..sources import Source, find_sources
@@ -81,14 +80,9 @@ class Header:
 
 def no_column(name: str, header: Iterable[str]) -> str:
     """Say that a header lacks a name, and which of its names is nearest."""
-    held = {each.strip().lower(): each.strip()[:40] for each in header}
-    nearest = get_close_matches(name.lower(), held, 1)
-    hint = (
-        f"the nearest is {held[nearest[0]]!r}"
-        if nearest
-        else f"it has {', '.join(map(repr, list(held.values())[:20]))}"
-    )
-    return f"no column is named {name!r}; {hint}"
+    held = [each.strip()[:40] for each in header]
+    hint = nearest(name, held) or f"; it has {', '.join(map(repr, held[:20]))}"
+    return f"no column is named {name!r}{hint}"
 
 
 @dataclass(frozen=True)

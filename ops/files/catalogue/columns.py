@@ -1,26 +1,20 @@
 """Decides what each of a catalogue's columns means."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
-from ..columns import plain
+from ....streams.records.paths import alternatives
+from ..columns import nearest, plain
 from ..reading import ReadOptions
-from ..values import ABSENT
 from .cells import Cells, Header, no_column
-from .layouts import BOOLEANS, FIELDS, LAYOUTS, PLAIN, STATES, SUSPECTS, Layout, layout_of, stem, word
+from .contents import is_count, is_other_status, vet_feature
+from .layouts import FIELDS, LAYOUTS, PLAIN, Layout, layout_of, stem
 
 _USES = ("feature", "ignore")  # what --catalogue-column may call a column that is no field
 _SHARED = ("item", "category")  # a --column for one of these may be meant for the log alone
 _ALL_COUNT = ("available", "hidden")  # every column of these fields has a say
 _SALE_DATES = ("sale_start", "sale_end", "sale_dates")
-_DATE = re.compile(
-    r"\d{4}([-/.])\d\d?\1\d|\d\d?([-/.])\w{1,3}\2\d\d|(\d\d? )?[A-Za-z]{3,9},? (\d\d?,? )?\d{4}$"
-)
-_TIME = re.compile(r"\d\d?:\d\d|[45]\d{4}(\.\d+)?$|20\d{6}$|[12]\d{9}(\d{3})?$")  # of day, or as a number
-_COUNT = re.compile(r"[-−]?\d[\d.,'\s]*$")
-_HISTORY = re.compile(r"creat|updat|modif|added|upload|timestamp")  # dates that limit nothing
 
 
 @dataclass(frozen=True)
@@ -35,10 +29,9 @@ class Names:
     @classmethod
     def of(cls, own: Mapping[str, str], reading: ReadOptions, in_log: Mapping[str, str] | None) -> "Names":
         for name in own.keys() - {*FIELDS, *_USES}:
-            nearest = "".join(f"; the nearest is {each}" for each in get_close_matches(name, FIELDS, 1))
             raise ValueError(
-                f"--catalogue-column {name}=... names no field{nearest}. Put ours first, as in item=SKU. "
-                f"The fields are {', '.join((*FIELDS, *_USES))}"
+                f"--catalogue-column {name}=... names no field{nearest(name, FIELDS)}. "
+                f"Put ours first, as in item=SKU. The fields are {', '.join((*FIELDS, *_USES))}"
             )
         shared = {
             name: text for name, text in (reading.layout.column | reading.column).items() if name in FIELDS
@@ -47,10 +40,10 @@ class Names:
         required = [name for name in reading.column if name in FIELDS and name not in elsewhere]
         spare = {
             name: [each for each in names if plain(each) != plain(in_log[name])]
-            for name, names in alternatives(reading.column).items()
+            for name, names in names_by_field(reading.column).items()
             if in_log and name in in_log and name in FIELDS and len(names) > 1
         }
-        return cls(alternatives(own), alternatives(shared), required, spare)
+        return cls(names_by_field(own), names_by_field(shared), required, spare)
 
     def header(self) -> Header:
         usual = [name for layout in (PLAIN, *LAYOUTS.values()) for name in layout.columns["item"]]
@@ -69,9 +62,9 @@ class Names:
         return [stem(name) in named or layout.is_option(name) or not layout.ignores(name) for name in header]
 
 
-def alternatives(names: Mapping[str, str]) -> dict[str, list[str]]:
+def names_by_field(names: Mapping[str, str]) -> dict[str, list[str]]:
     """A flag that is repeated for one field gives its names with bars between them."""
-    return {name: list(filter(None, text.split("|"))) for name, text in names.items()}
+    return {name: alternatives(text) for name, text in names.items()}
 
 
 @dataclass
@@ -135,7 +128,7 @@ class Interpreter:
                 if column in uses["ignore"] or layout.ignores(name) or column not in cells.columns:
                     meaning.ignored.append(column)
                     continue
-                self._refuse_if_suspect(column, meaning)
+                meaning.warnings += vet_feature(cells, column, meaning.fields)
             ours = renamed.get(stem(name)) or re.sub(r"_\(product\.metafields\..*", "", column)
             meaning.features[column if ours in meaning.features else ours] = column
         if "tracker" in meaning.fields and "stock" not in meaning.fields:
@@ -145,38 +138,32 @@ class Interpreter:
         return meaning
 
     def _fields(self, key: str) -> dict[str, list[str]]:
+        """The user's columns come first, then the layout's, and then those of a plain table."""
         fields = self._given | {"item": [key]}
         for layout in (self._layout, PLAIN):
             taken = {column for columns in fields.values() for column in columns}
             for name, spellings in layout.columns.items():
                 # A handle is a product's family and link, whether or not it is the id too.
-                free = [
-                    each
-                    for each in self._cells.find(spellings)
-                    if each not in taken or (each == key and name in ("family", "link"))
-                ]
+                shared = {key} if name in ("family", "link") else set()
+                free = [each for each in self._cells.find(spellings) if each not in taken - shared]
                 if layout is PLAIN:
                     free = [each for each in free if not self._layout.ignores(self._cells.names[each])]
-                    free = (
-                        list(filter(self._says_if_available, free))
-                        if name in _ALL_COUNT
-                        else self._first(name, free, fields)
-                    )
-                if free and (name not in fields or (name in _ALL_COUNT and name not in self._given)):
-                    fields[name] = [*fields.get(name, ()), *free]
-        if "stock" not in self._given and "available" not in self._given:
-            for column in filter(self._is_count, fields.get("available", ())):
-                fields |= {
-                    "stock": [column],
-                    "available": [each for each in fields["available"] if each != column],
-                }
+                if name in _ALL_COUNT and self._given.get(name) != []:
+                    states = [each for each in free if not is_other_status(self._cells, each)]
+                    fields[name] = [*fields.get(name, ()), *states]
+                elif free and name not in fields:
+                    fields[name] = self._first(name, free) if layout is PLAIN else free
+        counts = [each for each in fields["available"] if is_count(self._cells, each)]
+        if counts and "stock" not in self._given:
+            fields["stock"] = counts[:1]
+            fields["available"] = [each for each in fields["available"] if each != counts[0]]
         return {name: columns for name, columns in fields.items() if columns}
 
-    def _first(self, name: str, columns: list[str], fields: Collection[str]) -> list[str]:
+    def _first(self, name: str, columns: list[str]) -> list[str]:
         """The best of a field's columns, and those that say the same in other files or records."""
         names, parts = self._cells.names, self._cells.parts
         chosen: list[str] = []
-        for column in () if name in fields else columns:
+        for column in columns:
             rival = next(
                 (each for each in chosen if any({each, column} <= part.columns for part in parts)), None
             )
@@ -188,60 +175,6 @@ class Interpreter:
                     f"remove one, or choose with --catalogue-column {name}=NAME"
                 )
         return chosen
-
-    def _says_if_available(self, column: str) -> bool:
-        """A `status` with none of the known words, such as new or used, is about something else."""
-        texts = self._cells.distinct(column)
-        return stem(self._cells.names[column]) != "status" or any(
-            word(each) in STATES | BOOLEANS for each in texts[:1000]
-        )
-
-    def _is_count(self, column: str) -> bool:
-        counts = [
-            text for text in self._cells.distinct(column) if _COUNT.match(text) and word(text) not in BOOLEANS
-        ]
-        return bool(counts) and stem(self._cells.names[column]) in ("available", "instock")
-
-    def _refuse_if_suspect(self, column: str, meaning: Meaning) -> None:
-        """A column that may limit when or whether an item is promoted is never just a feature."""
-        name = self._cells.names[column]
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
-        named = {each for each, pattern in SUSPECTS.items() if re.search(rf"\b({pattern})\b", spaced)}
-        texts = [text for text in self._cells.distinct(column)[:1000] if text.lower() not in ABSENT]
-
-        def mostly(test: Callable[[str], object]) -> bool:
-            return 2 * sum(bool(test(text)) for text in texts) > len(texts)
-
-        dates = mostly(_DATE.match)
-        suspected = sorted(named & {"end", "start"}) if dates or mostly(_TIME.match) else []
-        if "cleared" not in named and "stock" in named - meaning.fields.keys() and mostly(_COUNT.match):
-            suspected.append("stock")
-        if "available" not in meaning.fields and (
-            mostly(lambda text: word(text) in STATES)
-            or (
-                "cleared" not in named
-                and "available" in named
-                and mostly(lambda text: word(text) in BOOLEANS)
-            )
-        ):
-            suspected.append("available")
-        if suspected:
-            ours = suspected[0]
-            other = meaning.fields.get(ours)
-            beside = (
-                f", beside {self._cells.names[other[0]]!r} (a date and its time belong in one cell)"
-                if other
-                else ""
-            )
-            raise ValueError(
-                f"{self._file}: the column {name!r} may be the item's `{ours}`{beside}. If it is, give "
-                f'--catalogue-column "{ours}={name}", and if not, --catalogue-column "feature={name}"'
-            )
-        if dates and not _HISTORY.search(column):
-            meaning.warnings.append(
-                f"{name!r} holds dates, and is only a feature: if they limit the offer, "
-                f'give --catalogue-column "start={name}" or "end={name}"'
-            )
 
     def _named(self, name: str, spellings: list[str], flag: str) -> list[str]:
         found = {each: self._exactly(each) or self._cells.find([each]) for each in spellings}

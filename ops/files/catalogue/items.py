@@ -1,8 +1,10 @@
 """Turns a catalogue's rows into the fields of its items."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence, Set
-from datetime import datetime, tzinfo
+from collections.abc import Sequence, Set
+from datetime import tzinfo
+from itertools import repeat
+from math import inf
 from typing import Any
 
 from ....streams.records.catalogue import Item
@@ -141,31 +143,21 @@ def _roll_up(
 
 def _apply_sales(values: dict[str, list[Any]]) -> list[str | None] | None:
     """Offer an item at its sale price, between the sale's dates. Return which items are deals."""
-    sale, former, regular = values.get("sale_price"), values.get("former_price"), values.get("price")
-    # Some shops write 0 for no sale. A file with a sale's dates but no prices means them for every row.
-    on_sale = sale and list(map(bool, sale))
-    bounds: dict[str, Callable[[list[datetime]], datetime]] = {"start": max, "end": min}
-    for name, tightest in bounds.items():
+    sale, former = values.get("sale_price"), values.get("former_price")
+    for name, tightest in (("start", max), ("end", min)):
         if dates := values.get(f"sale_{name}"):
-            nothing = [None] * len(dates)
-            dates = (
-                [date if on else None for date, on in zip(dates, on_sale, strict=True)] if on_sale else dates
-            )
-            pairs = zip(values.get(name, nothing), dates, strict=True)
-            values[name] = [tightest([own, date]) if own and date else own or date for own, date in pairs]
+            # Some shops write 0 for no sale. A sale's dates with no column of prices hold for every row.
+            rows = zip(values.get(name, repeat(None)), dates, sale or repeat(True), strict=False)
+            values[name] = [tightest(own or date, date) if date and on else own for own, date, on in rows]
     if sale:
-        former = regular = regular or [None] * len(sale)
+        regular = values.get("price", [None] * len(sale))
         values["price"] = [offer or usual for offer, usual in zip(sale, regular, strict=True)]
-        return [
-            str(bool(offer) and (usual is None or offer < usual)).lower()
-            for offer, usual in zip(sale, former, strict=True)
-        ]
-    if former and regular:
-        return [
-            str(None not in (now, was) and now < was).lower()
-            for now, was in zip(regular, former, strict=True)
-        ]
-    return None
+        deals = [offer and offer < (usual or inf) for offer, usual in zip(sale, regular, strict=True)]
+    elif former and "price" in values:
+        deals = [now and was and now < was for now, was in zip(values["price"], former, strict=True)]
+    else:
+        return None
+    return ["true" if deal else "false" for deal in deals]
 
 
 def _lift_limits(values: dict[str, list[Any]]) -> None:
@@ -183,10 +175,9 @@ def _lift_limits(values: dict[str, list[Any]]) -> None:
 
 
 def _by_row(columns: dict[str, list[Any]], count: int) -> list[Fields]:
-    names = list(columns)
-    return [dict(zip(names, row, strict=False)) for row in zip(*columns.values(), strict=True)] or [
-        {} for _ in range(count)
-    ]
+    if not columns:
+        return [{} for _ in range(count)]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _add_options(features: list[Fields], cells: Cells, meaning: Meaning, products: Sequence[int]) -> None:

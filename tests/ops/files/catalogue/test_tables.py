@@ -96,6 +96,18 @@ def test_availability_in_words(read, column, off, on):
     assert items["on"].stock == (12 if on == "12" else None)
 
 
+def test_a_deal_price_makes_a_deal_between_its_dates(read):
+    items = read("item,Deal price,Sale end\na,5,2026-03-01\nb,,2026-03-01\n").items(0)
+    assert items["a"] == Item("a", price=5, end=datetime(2026, 3, 2, tzinfo=UTC), features={"deal": "true"})
+    assert items["b"] == Item("b", features={"deal": "false"})
+
+
+def test_every_column_that_takes_an_item_off_sale_counts(read):
+    text = "item,Active,Web shop,Hidden\na,no,in stock,\nb,yes,sold out,\nc,yes,in stock,yes\nd,yes,,no\n"
+    items = read(text, column={"available": "Web shop"}).items(0)
+    assert [item.available for item in items.values()] == [False, False, False, True]
+
+
 def test_lists_are_several_categories_or_a_feature(read):
     record = '{"ItemId": "a", "Categories": ["toys", "gifts, small"], "Labels": ["x", "y"], "Deal": true}\n'
     features = {"labels": "x, y", "deal": "true"}
@@ -225,6 +237,8 @@ def test_a_catalogue_of_new_items_is_fine_and_said_to_be_so(read):
         ("item,end\na,01/02/2026\n", {}, "--catalogue-time-format day-first"),
         ("item,end\na,46082\n", {}, "--catalogue-time-format excel"),
         ("item,Start date,Start time\na,2026-03-01,09:00\n", {}, "belong in one cell"),
+        ("item,Stock,Units available\na,90,0\n", {}, "`stock`, beside 'Stock'"),
+        ("item,Active,Web shop\na,yes,sold out\n", {}, "`available`, beside 'Active'"),
         ("item,availability\na,ask us\n", {}, "'ask us' does not say"),
         ("item,Price (EUR),Price (USD)\na,1,2\n", {}, "may both be the `price`"),
         ("item,name\na,Crème\n".encode("cp1252"), {}, "--catalogue-encoding cp1252"),
@@ -235,7 +249,7 @@ def test_a_catalogue_of_new_items_is_fine_and_said_to_be_so(read):
             {"reading": ReadOptions(column={"stock": "Qty lft"})},
             "nearest is 'Qty left'",
         ),
-        ("item\na\n", {"column": {"stok": "Qty"}}, "the nearest is stock"),
+        ("item\na\n", {"column": {"stok": "Qty"}}, "the nearest is 'stock'"),
         ("item\na\n", {"time_zone": "Europe/Berln"}, "such as Europe/Berlin"),
         ("item\na\n", {"sheet": "March"}, "is no workbook"),
     ],
