@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_LIVE_RULES = ("k", "w", "objective", "uncatalogued", "window")
+
 
 class Solving(msgspec.Struct, frozen=True):
     method: Annotated[
@@ -91,8 +93,8 @@ def command(
     rules = _read_rules(files, catalogue_reading, columns, previous)
     if rules and rules.values is not None and (scores.scores < 0).any():
         raise ValueError(
-            "some scores are negative, so an item's value would multiply a loss: "
-            "turn the scores into probabilities, or leave the values out"
+            "some scores are negative, so an item's value or boost would multiply a loss: "
+            "turn the scores into probabilities, or leave those out"
         )
     result = solve(
         scores.scores,
@@ -186,7 +188,8 @@ def _read_rules(
 ) -> "Rules | None":
     if not (files.rules or files.catalogue):
         return None
-    from ....streams.records.rules import ShelfRules
+    from ....streams.admin.review import _unmatched, nearest
+    from ....streams.records.rules import ShopRules
     from ....streams.records.served import DEFAULT_SHELF
     from ....streams.selection.candidates import catalogue_column
     from ....streams.selection.eligibility import Eligibility
@@ -195,7 +198,8 @@ def _read_rules(
     from ...files.rules import read_rules
 
     now = time.time()
-    rules = read_rules(files.rules).rules.of(DEFAULT_SHELF, now) if files.rules else ShelfRules()
+    shop_rules = read_rules(files.rules).rules if files.rules else ShopRules()
+    rules = shop_rules.of(DEFAULT_SHELF, now)
     catalogue = read_catalogue(files, reading, known=columns).items(now) if files.catalogue else {}
     eligibility, items = Eligibility(catalogue, rules, now), list(columns)
     listed = [catalogue[item] for item in items if item in catalogue]
@@ -205,16 +209,23 @@ def _read_rules(
         raise ValueError("the rules limit categories: give a --catalogue with a `category` column")
     if rules.budget is not None and all(item.cost is None for item in listed):
         raise ValueError("the rules set a budget: give a --catalogue with a `cost` column")
-    for item in rules.pinned:
+    for item in rules.placed:
         if item not in columns and not eligibility.ineligible(item):
-            raise ValueError(
-                f"the pinned item {item!r} is not in the matrix, whose items start with {items[:3]}"
-            )
+            hint = nearest(item, columns) or f", whose items start with {items[:3]}"
+            raise ValueError(f"the pinned item {item!r} is not in the matrix{hint}")
+    if files.catalogue and (unlisted := len(items) - len(listed)):
+        log.warning("%d of the matrix's items are not in the catalogue, and stay eligible", unlisted)
+    fields = eligibility.fields(items)
+    for line in _unmatched(rules, fields):
+        log.warning("%s", line)
+    live_only = [name for name in _LIVE_RULES if getattr(rules, name) != getattr(ShopRules(), name)]
+    if idle := live_only + ["shelves"] * bool(shop_rules.shelves):
+        log.warning("these rules apply only to a running shop, and not here: %s", ", ".join(idle))
     if unknown := [item for item in rules.banned if item not in columns]:
         log.warning("%d banned items are not in the matrix, such as %r", len(unknown), unknown[0])
     if rules.max_changes is not None and previous is None:
         log.warning("max_changes does not apply, since there is no --previous")
-    values = catalogue_column(items, catalogue, "value", 1) * eligibility.boosts(eligibility.fields(items))
+    values = catalogue_column(items, catalogue, "value", 1) * eligibility.boosts(fields)
     return replace(
         solver_rules(items, eligibility),
         values=values if (values != 1).any() else None,

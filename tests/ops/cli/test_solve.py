@@ -112,12 +112,37 @@ def test_sizes_from_a_file(solve):
         ("", "item,stock\nb,0", {"a", "d"}),
         ("", "item,value\nc,10\nb,20", {"b", "c"}),
         ("maximum = {toys = 1}", "item,category\na,toys\nb,toys", {"a", "d"}),
+        ("where = {deal = true}", "item,deal\na,false\nb,true\nc,true\nd,false", {"b", "c"}),
+        ("maximum_per = {brand = 1}", "item,brand\na,Acme\nb,ACME\nc,Zed\nd,Yo", {"a", "d"}),
+        (
+            "maximum_per = {brand = 1, hue = 1}",
+            "item,brand,hue\na,A,red\nb,A,tan\nc,B,tan\nd,C,red",
+            {"a", "c"},
+        ),
+        ("boost = {category = {toys = 3}}", "item,category\nc,Toys\nd,toys", {"c", "d"}),
         ("budget = 5", "item,cost\na,6\nb,1", {"b", "c"}),
     ],
 )
 def test_rules_and_catalogue(solve, rules, catalogue, items):
     run = solve("--json", "--rules", "r", "--catalogue", "c", m=NAMED, r=rules, c=catalogue)
     assert set(answer(run)[0]) == items
+
+
+@pytest.mark.parametrize(
+    ("rules", "warning"),
+    [
+        ("maximum_per = {brnad = 1}", "no item has the field 'brnad'; the nearest is 'brand'"),
+        ("boost = {brand = {acne = 2}}", 'boost: no item has brand = "acne"'),
+        ("k = 3\n[window]\nhide_bought = '1d'\n[shelves.mail]", "and not here: k, window, shelves"),
+        ("", "2 of the matrix's items are not in the catalogue"),
+    ],
+)
+def test_a_rule_with_no_effect_is_named(solve, rules, warning, caplog):
+    run = solve(
+        "--json", "--rules", "r", "--catalogue", "c", m=NAMED, r=rules, c="item,brand\na,Acme\nb,Acme"
+    )
+    assert answer(run) == (["a", "b"], 1.7)
+    assert warning in caplog.text
 
 
 def test_changes_count_from_an_earlier_result(solve):
