@@ -102,7 +102,8 @@ def _list(text: str) -> list[str] | None:
 def _categories(text: str, *, several: bool) -> tuple[str, ...] | None:
     entries = _list(text)
     if entries is None:
-        entries = re.split(r"(?<!\\),|[;|](?<!&amp;)", text) if several else [text]
+        text = text.replace("&amp;", "&")  # as WordPress stores a name
+        entries = re.split(r"(?<!\\),|[;|]", text) if several else [text]
     return tuple(dict.fromkeys(filter(None, (_tidy(each.replace("\\,", ",")) for each in entries)))) or None
 
 

@@ -103,7 +103,7 @@ Categories,Images,Parent,"Attribute 1 name","Attribute 1 value(s)"
 12,variation,tee-m,Tee - M,1,visible,,,1,4,0,,"19,00",,,tee,Size,M
 20,variable,,Belt,1,visible,,,1,6,0,,,Clothes,,,,
 21,variation,belt-l,Belt - L,1,visible,,,1,parent,0,,30,,,id:20,,
-30,simple,mug,Mug,1,visible,2026-03-01,2026-03-05,1,,0,"7,50",9,Kitchen,,,,
+30,simple,mug,Mug,1,visible,2026-03-01,2026-03-05,1,,0,"7,50",9,Cups &amp; mugs,,,,
 31,simple,sofa,Sofa,1,visible,,,backorder,'-3,notify,,500,,,,,
 32,simple,pan,Pan,1,visible,,,0,,0,,20,,,,,
 33,simple,cap,Cap,'-1,visible,,,1,,0,,8,,,,,
@@ -127,7 +127,7 @@ def test_woocommerce(read):
         "tee",
         "M",
     )
-    assert (mug.price, mug.features["deal"]) == (7.5, "true")
+    assert (mug.price, mug.category, mug.features["deal"]) == (7.5, "Cups & mugs", "true")
     assert [mug.unavailable(MARCH + hours * 3600) for hours in (-97, 23, 24)] == [
         "not started",
         None,
