@@ -55,7 +55,7 @@ class Nesting:
 class Columns:
     """Maps each file's header to fields, and records which columns were found and ignored."""
 
-    separator, nested = None, False
+    nested = False
 
     def __init__(self, reading: ReadOptions) -> None:
         self._reading, layout = reading, reading.layout

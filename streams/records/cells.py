@@ -1,8 +1,12 @@
 """Validates a column of decoded values as one field of an event, by the rules that `Event` declares."""
 
 import math
+import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -12,7 +16,7 @@ from .decoding import UNREADABLE
 from .events import MAX_ID_LENGTH, MAX_NUMBER, MAX_POSITION, POSITION_HELP, Behaviour, Objects
 from .lists import Numbers
 from .paths import Mask, each_distinct
-from .times import MAX_TIME, seconds
+from .times import MAX_TIME, epoch_unit, seconds
 
 _EXACT = 2**53  # a larger whole number in floating point has lost digits
 
@@ -36,8 +40,28 @@ def _each(parse: Callable[[Any], float]) -> Callable[[list[Any]], Numbers]:
     return lambda values: np.array(each_distinct(attempt, values), float)
 
 
-_floats = _each(float)
-STRICT = Parsers(_each(seconds), _floats, "is not ISO 8601 or an epoch time from 1970 on")
+def _floats(cells: list[Any]) -> Numbers:
+    try:
+        return np.fromiter(map(float, cells), float, len(cells))
+    except (ValueError, TypeError, OverflowError):
+        return _each(float)(cells)
+
+
+def _times(cells: list[Any]) -> Numbers:
+    """As `times.seconds`, with no Python call for each value where all are spelled alike."""
+    with suppress(ValueError, TypeError, OverflowError):
+        if type(cells[0]) is not str or cells[0].isdigit():
+            numbers = np.fromiter(map(float, cells), float, len(cells))
+            if numbers.min() >= 0 and (unit := epoch_unit(numbers.min())) == epoch_unit(numbers.max()):
+                return numbers / unit
+        else:
+            moments = msgspec.convert(cells, list[datetime])
+            since = map(operator.sub, moments, repeat(datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)))
+            return np.fromiter(map(timedelta.total_seconds, since), float, len(cells))
+    return _each(seconds)(cells)
+
+
+STRICT = Parsers(_times, _floats, "is not ISO 8601 or an epoch time from 1970 on")
 
 
 @dataclass(frozen=True)
@@ -81,10 +105,9 @@ def _numbers(cells: list[Any], parsers: Parsers) -> Numbers:
     types = set(map(type, cells))
     if types == {str}:
         return parsers.numbers(cells)
-    if types <= {int, float} and -MAX_NUMBER <= min(cells) <= max(cells) <= MAX_NUMBER:
-        return np.array(cells, float)
     numbers = _floats(cells)
-    if texts := [place for place, each in enumerate(cells) if type(each) is str]:
+    if str in types:
+        texts = [place for place, each in enumerate(cells) if type(each) is str]
         numbers[texts] = parsers.numbers([cells[place] for place in texts])
     return numbers
 

@@ -19,9 +19,14 @@ def seconds(time: str | float) -> float:
             moment = datetime.fromisoformat(time)
             return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
         time = float(time)
-    if time < MILLISECONDS:
-        return time
-    return time / (1e3 if time < MILLISECONDS * 1e3 else 1e6 if time < MILLISECONDS * 1e6 else 1e9)
+    return time / epoch_unit(time)
+
+
+def epoch_unit(time: float) -> float:
+    """How many of an epoch time's units make a second."""
+    if time < MILLISECONDS * 1e3:
+        return 1 if time < MILLISECONDS else 1e3
+    return 1e6 if time < MILLISECONDS * 1e6 else 1e9
 
 
 def iso(time: float) -> str:

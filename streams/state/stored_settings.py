@@ -5,16 +5,17 @@ The rest belong to one service each: the shelf's to the selector, `audit` to a w
 
 import functools
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..records.decoding import Decoded, decode, type_codes
 from ..records.layouts import PLAIN, TRACKERS
-from ..records.mapping import EventMapping, is_event_field, paths_of
 from ..records.times import spell
 from ..settings import IngestSettings, ModelSettings, Settings
+
+if TYPE_CHECKING:
+    from ..records.decoding import Decoded
 
 # How the shop writes its events, stored beside the settings. The last two are tables of names.
 FORMAT, COLUMNS, EVENT_NAMES = "format", "column", "event_name"
@@ -41,12 +42,10 @@ class StoredSettings(msgspec.Struct, frozen=True):
     def event_format(self) -> dict[str, Any]:
         return {FORMAT: self.values.get(FORMAT)} | {name: dict(self.values.get(name, {})) for name in _TABLES}
 
-    def decode(self, records: Sequence[bytes | None]) -> Decoded:
+    def decode(self, records: Sequence[bytes | None]) -> "Decoded":
         """Read records as the shop writes them, and any in our own format."""
         name, column, event_names = self.event_format.values()
-        if name not in TRACKERS and not column:
-            return decode(records, type_codes(event_names))
-        return _mapping(name, tuple(column.items()), tuple(event_names.items())).decode(records)
+        return _decoder(name, tuple(column.items()), tuple(event_names.items()))(records)
 
     def merged(self, given: Mapping[str, Any], defaults: Mapping[str, Any], shop: str) -> "StoredSettings":
         """Add what a starting service was `given`, and the `defaults` that it owns. Refuse a conflict.
@@ -73,6 +72,8 @@ class StoredSettings(msgspec.Struct, frozen=True):
 
 def to_store(given: Mapping[str, Any]) -> dict[str, Any]:
     """Keep what is stored. One configuration also serves files, whose formats and fields are no topic's."""
+    from ..records.mapping import is_event_field
+
     values = {name: value for name, value in given.items() if name in STORED}
     if values.get(FORMAT, PLAIN) not in (PLAIN, *TRACKERS):
         del values[FORMAT]
@@ -82,9 +83,13 @@ def to_store(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=4)
-def _mapping(name: str, column: _Pairs, event_names: _Pairs) -> EventMapping:
-    layout = TRACKERS.get(name)
-    return EventMapping(paths_of(dict(column), layout), dict(event_names), layout)
+def _decoder(name: str, column: _Pairs, names: _Pairs) -> Callable[[Sequence[bytes | None]], "Decoded"]:
+    from ..records.decoding import decode, type_codes  # `--help` imports this module, and must not load NumPy
+    from ..records.mapping import EventMapping, paths_of
+
+    if (layout := TRACKERS.get(name)) or column:
+        return EventMapping(paths_of(dict(column), layout), dict(names), layout).decode
+    return functools.partial(decode, codes=type_codes(dict(names)))
 
 
 def _refusal(conflicts: Mapping[str, Any], in_force: Mapping[str, Any], shop: str) -> str:

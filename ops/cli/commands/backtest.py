@@ -76,6 +76,7 @@ def command(
 
     check_output("--report", report, ".html", ".htm")
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
+        show_account(log.account.lines())
         inputs = read_inputs(files, reading, log)
         show_account(inputs.lines())
         if inputs.rules:

@@ -37,6 +37,7 @@ def command(
 
     check_output("--analysis", analysis, ".json")
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
+        show_account(log.account.lines())
         inputs = read_inputs(files, reading, log)
         show_account(inputs.lines())
         catalogue = inputs.catalogue.items(log.end) if inputs.catalogue else {}

@@ -44,10 +44,12 @@ def command(
     from ....streams.services.topics import ensure_topics
     from ...files.log.reader import read_log
     from ...replay import replay
+    from ..account import show_account
     from ..progress import progress_bars
 
     topics = ensure_topics(broker)  # before a long read
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
+        show_account(log.account.lines())
         if duration and not speed:
             speed = (log.end - log.start) / duration
         with plain_errors(broker):

@@ -79,6 +79,7 @@ def command(
 
     with progress_bars() as progress, Engine(state) as engine:
         with read_log(logs, reading, settings.ingest.period, progress) as events:
+            show_account(events.account.lines())
             inputs, before = read_inputs(files, reading, events), engine.setup.catalogue
             show_account(inputs.lines())
             warn_of_stock(configure(engine, settings, inputs, events).unchanged_stock(before))

@@ -7,6 +7,7 @@ import click
 from ....streams.kafka.broker import Broker
 from ....streams.settings import Settings
 from ...files.reading import ReadOptions, SideFiles
+from ...files.side_options import flags_of
 from ..options import as_variables, given, options
 from ..shared_options import API_PORT, EventFormat, Listen, Schedule, Token, state_option
 
@@ -18,7 +19,7 @@ from ..shared_options import API_PORT, EventFormat, Listen, Schedule, Token, sta
 @state_option
 @options(Schedule, "schedule")
 @options(Settings, "settings")
-@options(SideFiles, "files", only=("user_features",))
+@options(SideFiles, "files", only=flags_of("user_features"))
 @options(ReadOptions, "reading")
 @options(EventFormat, "source", only=("events_topic",))
 def command(

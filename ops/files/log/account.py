@@ -27,7 +27,7 @@ class Account(msgspec.Struct, kw_only=True):
     rejects: dict[str, Rejected]
     warnings: list[str]
 
-    def understood(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         columns = (ours if ours == theirs else f"{ours}={theirs}" for ours, theirs in self.columns.items())
         repeats = f"{self.repeats:,} events have the id, type and item of another, and count once"
         rows = {
@@ -38,18 +38,15 @@ class Account(msgspec.Struct, kw_only=True):
             "Repeats": repeats if self.repeats else "",
             "Left out": counts(self.skipped),
         }
-        return labelled(rows)
+        yield from labelled(rows)
+        rejects = Rejects(self.rejects)
+        yield from (line for warning in self.warnings for line in labelled({"Warning": warning}))
+        yield from labelled({"Rejected": f"{rejects.total:,}"})
+        yield from (f"  {printable(line)}" for line in rejects.describe())
 
     def causes(self) -> list[str]:
         """Say why rows may have been lost."""
         return [*Rejects(self.rejects).describe(), *map(printable, self.warnings)]
-
-    def lines(self) -> Iterator[str]:
-        rejects = Rejects(self.rejects)
-        yield from self.understood()
-        yield from (line for warning in self.warnings for line in labelled({"Warning": warning}))
-        yield from labelled({"Rejected": f"{rejects.total:,}"})
-        yield from (f"  {printable(line)}" for line in rejects.describe())
 
 
 def account_of(staging: Staging, users: set[str], items: set[str], overlap: int, repeats: int) -> Account:

@@ -1,6 +1,5 @@
 """Reads a log's files as validated events in time order."""
 
-import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,6 @@ from ....models.data.sample import Progress, no_progress
 from ....models.hashing import GOLDEN, keys_of, mix
 from ....streams.records.catalogue import Item
 from ....streams.records.events import FIELDS, NUMBER_FIELDS, TEXT_FIELDS, Events, Objects
-from ...text import printable
 from ..reading import ReadOptions
 from ..sources import find_sources
 from ..values import connect
@@ -31,8 +29,6 @@ _ARROW_TYPES = {"time": pa.int64(), "type": pa.uint8(), "number": pa.float64()} 
 _SCHEMA = pa.schema(
     {field.name: _ARROW_TYPES.get(field.kind, pa.string()) for field in FIELDS} | {"occurrence": pa.uint64()}
 )
-
-logger = logging.getLogger(__name__)
 
 
 class Log:
@@ -137,15 +133,9 @@ def read_log_unchecked(
 def read_log(
     paths: Iterable[str | Path], reading: ReadOptions, period: float, progress: Progress = no_progress
 ) -> Iterator[Log]:
-    """Read files, folders, globs or `-`. Log their account, and raise if too little is left."""
+    """Read files, folders, globs or `-`. Raise if too little is left."""
     with read_log_unchecked(paths, reading, period, progress) as log:
         log.check()
-        for line in log.account.understood():
-            logger.info("%s", line)
-        for line in log.rejects.describe():
-            logger.warning("rejected %s", line)
-        for line in log.account.warnings:
-            logger.warning("%s", printable(line))
         yield log
 
 
