@@ -7,12 +7,8 @@ from .catalogue.columns import names_by_field
 from .catalogue.ids import clean_id
 from .reading import ReadOptions, SideFiles
 
-_NO_OPTIONS = SideFiles()
 
-
-def read_user_features(
-    path: str | Path, reading: ReadOptions, files: SideFiles = _NO_OPTIONS
-) -> dict[str, dict[str, str]]:
+def read_user_features(path: str | Path, reading: ReadOptions, files: SideFiles) -> dict[str, dict[str, str]]:
     """Read a table with a `user` column. Every other column is a feature."""
     own = names_by_field(files.user_features_column)
     for name in own.keys() - {"user"}:

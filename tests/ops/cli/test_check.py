@@ -23,7 +23,10 @@ def test_check_reads_what_simulate_writes(tmp_path):
     assert (found["start"][:13], found["periods"], found["rejects"]) == ("2026-03-01T00", 3, {})
     assert len(found["behaviours"]) == 9
     assert found["merchant"]["catalogue"] == f"62 items, {found['items']} of them in the log"
-    assert found["merchant"]["rules"] == "0 pinned, 2 banned; 1 in neither log nor catalogue, such as 'typo'"
+    assert found["merchant"]["rules"] == "0 pinned, 2 banned"
+    [warning] = found["account"]["rules"][1:]
+    assert "'typo'" in warning
+    assert "'sku1'" not in warning
 
 
 def test_check_shows_its_summary_and_fails_where_run_would(tmp_path):

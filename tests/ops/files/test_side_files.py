@@ -18,7 +18,7 @@ def file(tmp_path):
 
 
 def test_user_features(file):
-    features = read_user_features(file("Age Band\tUser\n18-24\t007\n\t7\n"), ReadOptions())
+    features = read_user_features(file("Age Band\tUser\n18-24\t007\n\t7\n"), ReadOptions(), SideFiles())
     assert features == {"007": {"age_band": "18-24"}, "7": {}}
 
 
@@ -38,7 +38,10 @@ def test_kuairand_side_files():
     videos = read_catalogue(SideFiles(str(data.real(data.KUAIRAND_VIDEOS))), reading).items(0)
     assert (videos["0"].category, videos["0"].features["author_id"]) == ("39", "7349781")
     assert all(video.category is None or video.category.isdigit() for video in videos.values())
-    assert read_user_features(data.real(data.KUAIRAND_USERS), reading)["0"]["register_days"] == "799"
+    assert (
+        read_user_features(data.real(data.KUAIRAND_USERS), reading, SideFiles())["0"]["register_days"]
+        == "799"
+    )
 
 
 def test_rules(file):
@@ -49,7 +52,7 @@ def test_rules(file):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('baned = ["a"]', "unknown field `baned`. The rules are pinned, banned"),
+        ('baned = ["a"]', "`baned`; the nearest is 'banned'. The rules are pinned, banned"),
         ("budget = -1", "budget"),
         ("banned = [a]", "is not TOML"),
         ("banned = " + "[" * 5000, "is not TOML"),
