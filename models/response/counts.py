@@ -59,6 +59,13 @@ def beyond_sample(
     return responses.clip(0, _most_clicks(items, by_item, _EVIDENCE)), counts[:, shown].sum(axis=1).clip(0)
 
 
+def shown_anywhere(items: Keys, showings: DecayedSums, attribution: Attribution) -> Floats:
+    """The items' recent showings, or 0 where only the shelf's own count."""
+    columns = [SHOWING_COLUMNS.index((kind, _EVIDENCE)) for kind in (Showing.ON_SHELF, Showing.ELSEWHERE)]
+    shown: Floats = showings.get(items)[:, columns].sum(axis=1).clip(0) * (not attribution.shelf_only)
+    return shown
+
+
 def has_clickers(items: Keys, by_item: DecayedSums) -> Mask:
     """Mark the items that more than one user has lately clicked for the first time."""
     marked: Mask = by_item.get(items)[:, ITEM_COLUMNS.index((FIRST, 4))] > 1.01

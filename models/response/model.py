@@ -30,6 +30,7 @@ class ItemRates(msgspec.Struct, frozen=True):
     rates: Floats  # the chance of a click, in the first place, for an average user who has not seen it
     log_odds: Floats  # the item's part of the regression, with the intercept
     uncertainty: Floats  # the rate's standard deviation, over the rate
+    shown_anywhere: Floats  # its recent showings, while those from outside the shelf count; or else 0
 
     def take(self, columns: Indices) -> "ItemRates":
         return ItemRates(*(each[columns] for each in msgspec.structs.astuple(self)))
@@ -103,6 +104,7 @@ class ResponseModel(msgspec.Struct, frozen=True, kw_only=True):
             posterior.rates * doubt,
             (log_odds + np.log(doubt)).astype(np.float32),
             uncertainty.astype(np.float32),
+            counts.shown_anywhere(items, showings, self.attribution).astype(np.float32),
         )
 
     def chances(self, histories: Histories, items: ItemRates, now: float) -> Floats:

@@ -57,7 +57,16 @@ def spread(rates: ItemRates, exploring: Indices, shelf: ShelfSettings) -> Floats
     """The standard deviation of the draw on each item's log score."""
     spreads: Floats = np.hypot(TEMPERATURE * rates.uncertainty, MIN_SPREAD * (1 - rates.rates).clip(0.1))
     spreads[exploring] = np.maximum(spreads[exploring], EXPLORING_TEMPERATURE * rates.uncertainty[exploring])
-    return spreads * (shelf.explore > 0)
+    return spreads * (_own_evidence(rates, shelf.k) if shelf.explore else 0)
+
+
+def _own_evidence(rates: ItemRates, k: int) -> float:
+    """The most of the model's recent showings that can be the shelf's, which holds only K items.
+
+    A draw pays by what it teaches, and that is little while the rest of the site shows far more.
+    """
+    shown = np.sort(rates.shown_anywhere)
+    return float((shown[-k:].sum() + 1) / (shown.sum() + 1))
 
 
 def shelf_share(aggregates: Aggregates) -> float:

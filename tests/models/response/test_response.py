@@ -22,6 +22,8 @@ from combk.models.response.signals import Attribution
 from combk.models.response.train import train_response_model
 from combk.streams.ingest.entries import entries_of
 from combk.streams.records.events import Events
+from combk.streams.selection.exploration import spread
+from combk.streams.settings import Settings
 from tests.support.shelves import ITEMS, POSITIONS, RATES, USERS, W, in_order, shelf_log
 from tests.support.shops import HOUR, START, events
 
@@ -305,3 +307,14 @@ def test_a_shop_that_stops_marking_its_clicks_is_soon_trusted_without(plain):
     later = shelf_log(periods=range(8, 14), users=300)
     log = in_order(plain[0], replace(later, source=np.where(later.type == 1, None, "shelf")))
     assert train_response_model(sample_of(log), plain[1], 0).attribution.trusts_unmarked
+
+
+def test_windows_draw_less_only_while_the_showings_cannot_be_the_shelfs_own(plain):
+    def spreads(source, k):
+        log = replace(plain[0], source=np.full(len(plain[0]), source, object))
+        rates = rates_of(trained(log)[0] if source is None else plain[1], sample_of(log))
+        return spread(rates, np.zeros(0, np.int64), Settings.of(k=k, w=W).shelf)
+
+    full = spreads("shelf", 6)
+    assert spreads(None, ITEMS) == pytest.approx(full, rel=1e-3)  # a shelf that does not name itself
+    assert spreads(None, 6) == pytest.approx(full * 6 / ITEMS, rel=0.1)
