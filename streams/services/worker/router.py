@@ -67,9 +67,18 @@ class _Batch:
         default_factory=dict
     )  # by record, the user that its id has signed in as
 
+    def interleaved(self) -> Indices:
+        """The events by time, as far as keeps each source's own order.
+
+        After an outage they cover the same stretch, and a gap in any one would pass for a silence.
+        """
+        ends = np.cumsum([len(each.records) for each in self.sources])
+        shares = np.split(self.events.time, self.positions.searchsorted(ends[:-1]))
+        return np.argsort(np.concatenate([np.maximum.accumulate(each) for each in shares]), kind="stable")
+
     def fold(
         self,
-        chosen: Mask | slice,
+        chosen: Mask | Indices,
         partition: Partition,
         broadcast: Broadcast,
         messages: Sequence[Message] = (),
@@ -119,8 +128,8 @@ class Router:
         # since the shop's events may bring the watermark to them.
         first = ~served_filter.ahead(times, partition.watermark, period)
         first &= ~served_filter.of_forgotten(users, times)
-        served.fold(first, partition, broadcast, messages)
-        sent.fold(slice(None), partition, broadcast)
+        served.fold(first, partition, broadcast)
+        sent.fold(sent.interleaved(), partition, broadcast, messages)
         forgets = sent.events.user[sent.events.type == FORGET]
         routed.served_filter = after = served_filter.after(forgets, partition.watermark, period, now)
         forgotten = ~first & after.of_forgotten(users, times)

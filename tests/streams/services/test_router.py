@@ -127,3 +127,10 @@ def test_a_window_that_was_under_way_does_not_bring_a_forgotten_user_back(worker
     assert user in state(worker.partition).users
     assert worker.filter.read_until(NOW + 5).forgotten
     assert not worker.filter.read_until(NOW + FORGET_SECONDS).forgotten
+
+
+def test_a_gap_in_one_topics_backlog_is_no_silence(worker):
+    worker.fold(events=clicks(NOW - 9 * HOUR, 100))
+    steady = [click | {"time": NOW - 9 * HOUR + 100 + 5 * n} for n, click in enumerate(clicks(0, 5000))]
+    worker.fold(rekeyed=clicks(NOW - 3 * HOUR, 500), events=steady)
+    assert worker.partition.traffic.clock.skips.tolist() == []
