@@ -14,7 +14,7 @@ from .kafka.broker import Broker
 from .kafka.errors import is_fatal, plain_errors
 from .kafka.reader import RecordBatch, TopicReader
 from .records.kset import KEY, KSet
-from .records.served import DEFAULT_SHELF
+from .records.shelves import DEFAULT_SHELF
 from .records.topics import KSET, KSETS
 
 __all__ = ["Broker", "KSet", "follow"]

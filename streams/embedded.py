@@ -25,7 +25,7 @@ from .records.control import Control
 from .records.events import Events
 from .records.kset import KSet
 from .records.rules import ShopRules
-from .records.served import DEFAULT_SHELF
+from .records.shelves import DEFAULT_SHELF
 from .selection.kset_history import KSetHistory
 from .selection.pacing import Pacing
 from .selection.problem import SelectionProblem
@@ -46,7 +46,7 @@ from .state.revisions import Revision, RevisionLog
 from .state.setup import Setup
 from .state.stock_levels import StockLevels
 from .state.store import USER, DamagedStoreError, Store
-from .state.stored_settings import EVENT_NAMES, with_limits
+from .state.stored_settings import with_limits
 from .state.user_sample import SELECTOR_ENTRIES, TRAINER_ENTRIES, FrozenUserSample, UserSample
 from .training import trainer
 
@@ -267,8 +267,6 @@ class Engine:
         return with_limits(self.setup.settings)
 
     def change_settings(self, values: Mapping[str, Any]) -> None:
-        if EVENT_NAMES in values:
-            raise ValueError("--event-name is not stored in a state folder: give it with each log")
         self.configure(structs.replace(self.setup, settings=self.setup.settings.updated(**values)))
 
     @cached_property
@@ -282,7 +280,8 @@ class Engine:
     def _solve(self, *, publish_unmet: bool) -> str | None:
         """Solve and publish, unless no input has changed. Return the first clash that was not published."""
         models, controls = self.broadcast.models, list(self._store.scan(store.CONTROL))
-        inputs = _digest(self.aggregates().arrivals, self.setup, models and models.version, controls)
+        setup, rules = structs.replace(self.setup, rules=ShopRules()), pack(self.setup.rules)
+        inputs = _digest(self.aggregates().arrivals, setup, rules, models and models.version, controls)
         if self._store.get([store.SELECTED]) == [inputs]:
             return None
         self.finish_sweep()

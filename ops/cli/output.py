@@ -13,7 +13,7 @@ from ...streams.records.catalogue import Catalogue
 from ...streams.records.catalogue_changes import counted
 from ...streams.records.kset import KSet
 from ...streams.records.rules import ShopRules
-from ...streams.records.served import DEFAULT_SHELF
+from ...streams.records.shelves import DEFAULT_SHELF
 from ...streams.records.times import iso
 from ...streams.selection.shop import Shop
 from ...streams.state.revisions import Revision

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import click
 
-from ...streams.records.served import DEFAULT_SHELF
+from ...streams.records.shelves import DEFAULT_SHELF
 from ...streams.records.times import MAX_TIME, seconds
 
 

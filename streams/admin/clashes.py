@@ -10,7 +10,7 @@ import msgspec
 from ..records.catalogue_changes import examples
 from ..records.fields import field_key
 from ..records.rules import Campaign
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..records.times import iso
 from ..selection.publication import build_snapshot
 from ..selection.scoring import build_problems
@@ -114,7 +114,7 @@ def _misfit(shelf: Shelf) -> str | None:
 
 def _barred(shelf: Shelf, is_later: bool) -> Iterator[str]:
     """An item that has not started yet is no clash, unless a campaign comes before it."""
-    reasons = shelf.eligibility.reasons(shelf.rules.placed)
+    reasons = shelf.eligibility.reasons(filter(shelf.eligibility.catalogue.__contains__, shelf.rules.placed))
     for reason in dict.fromkeys(reasons.values()):
         if reason != "not started" or is_later:
             items = [item for item in reasons if reasons[item] == reason]

@@ -34,9 +34,7 @@ def review(shop: Shop, seen: Iterable[str] = ()) -> list[str]:
     if not shop.catalogue:  # nothing to compare with yet
         return warnings
     for label, part in parts.items():
-        warnings += (
-            label + line for line in (*_unknown_ids(part, shop.catalogue), *_unmatched(part, fields))
-        )
+        warnings += (label + line for line in (*_unknown_ids(part, shop.catalogue), *unmatched(part, fields)))
     return warnings + foreseen_clashes(shop)
 
 
@@ -71,7 +69,7 @@ def _unknown_ids(rules: ShelfRules, known: Collection[str]) -> Iterator[str]:
             yield f"{rule}: {len(unknown) - _NAMED:,} more are no known items"
 
 
-def _unmatched(rules: ShelfRules, fields: Fields) -> Iterator[str]:
+def unmatched(rules: ShelfRules, fields: Fields) -> Iterator[str]:
     conditions: list[tuple[str, str, Condition | None]] = [
         *(("minimum", "category", name) for name in rules.minimum),
         *(("maximum", "category", name) for name in rules.maximum),

@@ -9,7 +9,7 @@ from ...models.data.history import IMPRESSION, SERVED, SHELF, Histories
 from ...models.data.join import CLAIMED, MERGED, REPEATED
 from ...models.hashing import keys_of
 from ..records.events import Objects
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..state.aggregates import EMPTY_SUMS, counts, shelf_item_keys
 
 # A shop may report a window an item at a time. Without a `request`, impressions this close are one window.

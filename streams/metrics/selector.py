@@ -5,7 +5,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from ...models.data.counters import SUFFIX_MASK
 from ...models.hashing import keys_of
 from ..records.kset import KSet
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..state.aggregates import Aggregates
 from .ranking import hit_ratio, total_clicks
 

@@ -37,7 +37,7 @@ def values_of(item: Item, field: str) -> Values:
         return (item.category, *item.categories) if item.category else item.categories
     if key in OWN_FIELDS:
         value = getattr(item, key)
-        return () if value is None else (f"{value:.15g}" if isinstance(value, float) else value,)
+        return () if value is None else (value if isinstance(value, str) else f"{value:.15g}",)
     return next(((value,) for name, value in item.features.items() if field_key(name) == key), ())
 
 

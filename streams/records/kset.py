@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from .served import DEFAULT_SHELF
+from .shelves import DEFAULT_SHELF
 
 SCHEMA_VERSION = 1
 KEY = b"kset"

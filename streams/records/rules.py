@@ -1,8 +1,6 @@
 """The merchandiser's rules: one document for the shop, from which each shelf's rules at any time follow."""
 
 import math
-import re
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -11,7 +9,7 @@ from msgspec import Meta, structs
 
 from .catalogue import Amount, epoch
 from .fields import Condition, field_key
-from .served import DEFAULT_SHELF
+from .shelves import DEFAULT_SHELF, SHELF_NAME, no_such_shelf
 from .times import duration
 
 RULES_KEY = b"rules"
@@ -20,7 +18,6 @@ MAX_SHELVES = 32
 MAX_CAMPAIGNS = 100
 MAX_FIELDS = 16  # in one `where`, `maximum_per` or `boost`
 MAX_RULES_BYTES = 900_000  # as JSON, so that they fit one Kafka record
-SHELF_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Size = Annotated[int, Meta(ge=1, le=10_000)]
@@ -165,10 +162,6 @@ def rules_of(plain: dict[str, Any]) -> ShopRules:
         return part | changed
 
     return msgspec.convert(with_text(plain), ShopRules, strict=False, str_keys=True)
-
-
-def no_such_shelf(name: str, names: Iterable[str]) -> str:
-    return f"there is no shelf {name!r:.80}: the rules have {', '.join(names)}"
 
 
 def _overlaid(under: ShelfRules, over: ShelfRules) -> ShelfRules:

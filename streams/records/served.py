@@ -5,8 +5,7 @@ from typing import Literal
 import msgspec
 
 from .events import MAX_RECORD_BYTES
-
-DEFAULT_SHELF = "default"
+from .shelves import DEFAULT_SHELF
 
 _encode = msgspec.json.Encoder().encode
 

@@ -7,7 +7,7 @@ import msgspec
 import xxhash
 
 from ..records.kset import KSet
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from .publication import Publication
 
 KEPT = 500  # sets of each kind

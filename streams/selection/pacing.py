@@ -94,8 +94,9 @@ def reprice(
     remaining = np.array(list(ends.values())) - now
     usual = averaged.traffic / averaged.seconds / traffic if averaged.seconds and traffic else 1.0
     periods = remaining / period * (1 + (usual - 1) * np.minimum(remaining / DAY, 1))
+    # Against all the candidates, since the solver would bring in any that took a paced item's windows.
     demands = [
-        _Demand(problem, shelf, items, [*shelf.items, *items] if shelf.items else problem.items)
+        _Demand(problem, shelf, items, shelf.override or problem.items)
         for shelf, problem in zip(shelves, problems, strict=True)
     ]
     targets = stock.left_of(items) / per_click / np.maximum(periods, 1e-9)

@@ -11,7 +11,7 @@ from ..records.catalogue import Catalogue, epoch
 from ..records.control import Control
 from ..records.kset import KSet
 from ..records.rules import ShelfRules
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..serving.snapshot import Arrival, ServingSnapshot
 from ..settings import Settings, ShelfSettings
 from ..state.aggregates import Aggregates

@@ -19,7 +19,7 @@ from ..kafka.producer import RowsByTopic
 from ..kafka.topics import TopicMonitor
 from ..metrics.selector import SelectorMetrics
 from ..records import kset
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..records.topics import CONTROL, KSET, KSETS, PROPOSALS, SHELVES
 from ..selection.kset_history import KSetHistory, topic_rows
 from ..selection.problem import SelectionProblem

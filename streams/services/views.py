@@ -14,7 +14,7 @@ from ..kafka.reader import Record, RecordBatch
 from ..records.catalogue import Item
 from ..records.control import CONTROL_KEY, RANGE_KEY, Control, control_1_to_2
 from ..records.rules import RULES_KEY, ShopRules, rules_of
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..records.topics import (
     CATALOGUE,
     CHANGELOG,

@@ -9,7 +9,7 @@ from msgspec import structs
 from ...models.codec import unpack
 from ...models.gnn.encoder import UserEncoder, unit
 from ...models.model import ShareScorer
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 from ..state.models import Centres, Models
 from ..state.store import CENTRES, MODELS, SNAPSHOT
 from .policies import HoldoutPolicy, PersonalPolicy, TrendingPolicy

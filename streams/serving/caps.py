@@ -14,6 +14,7 @@ from ..records.fields import Fields
 EMPTY = -1  # no group; and in a window, a place that no item may fill
 
 _REMEMBERED = 1024  # sets of allowed items, each with the most of them that fit
+_URGENT = 2  # items of a row that the exact solver is asked to keep
 
 
 class Caps(msgspec.Struct, frozen=True, dict=True):
@@ -82,46 +83,50 @@ class Caps(msgspec.Struct, frozen=True, dict=True):
         _pick(order[None].copy(), allowed, picked.copy(), self.groups, self.limits * slack, picked)
         return np.extract(picked != EMPTY, picked)
 
-    def fill(self, priority: Floats, allowed: Mask, fixed: Indices) -> Indices:
+    def fill(self, priority: Floats, allowed: Mask, fixed: Indices, urgent: float) -> Indices:
         """For each row, pick as many allowed items as fit beside the `fixed` ones, by falling `priority`.
 
         `fixed` is (rows, places), with EMPTY in each open place. The result has its shape, and ends in EMPTY.
+        An item with a priority above `urgent` is worth giving up any others for, though not a place.
         """
-        picked = np.full(fixed.shape, EMPTY)
-        _pick(np.argsort(-priority, axis=1, kind="stable"), allowed, fixed, self.groups, self.limits, picked)
+        order, picked = np.argsort(-priority, axis=1, kind="stable"), np.full(fixed.shape, EMPTY)
+        _pick(order, allowed, fixed, self.groups, self.limits, picked)
         if self.groups.shape[1] > 1:  # where groups overlap, the best first can leave no room for the rest
+            counts = np.count_nonzero(picked != EMPTY, axis=1)
             most = np.minimum(np.count_nonzero(fixed == EMPTY, axis=1), allowed.sum(axis=1))
-            for row in np.flatnonzero(np.count_nonzero(picked != EMPTY, axis=1) < most):
-                self._fill_exactly(priority[row], allowed[row], fixed[row], picked[row])
+            for row in np.flatnonzero(counts < most):
+                ranked = order[row][allowed[row, order[row]]]
+                first = ranked[:_URGENT][priority[row, ranked[:_URGENT]] > urgent]
+                chosen = self._fullest(allowed[row], fixed[row], first).copy()
+                if len(chosen) > counts[row]:
+                    _swap_in(ranked, priority[row], self.groups, self._left(fixed[row]), chosen)
+                    picked[row, : len(chosen)] = chosen
         return picked
 
-    def _fill_exactly(self, priority: Floats, allowed: Mask, fixed: Indices, picked: Indices) -> None:
-        """If more items fit than are `picked`, put the best of the fullest choices in their place."""
-        key, count = allowed.tobytes() + fixed.tobytes(), np.count_nonzero(picked != EMPTY)
-        if self._most.get(key) == count:
-            return
+    def _left(self, fixed: Indices) -> Indices:
+        used = self.groups[fixed[fixed != EMPTY]]
+        return np.maximum(self.limits - np.bincount(used[used != EMPTY], minlength=len(self.limits)), 0)
+
+    def _fullest(self, allowed: Mask, fixed: Indices, first: Indices) -> Indices:
+        """As many allowed items as fit, with the `first` if they can be among them. It suits any priority."""
+        if (key := allowed.tobytes() + fixed.tobytes() + first.tobytes()) in self._solved:
+            return self._solved[key]
         from scipy.optimize import LinearConstraint, milp  # a fifth of a second to import, and seldom needed
         from scipy.sparse import coo_array, vstack
 
-        columns, used = np.flatnonzero(allowed), self.groups[fixed[fixed != EMPTY]]
+        columns = np.flatnonzero(allowed)
         items, layers = np.nonzero(self.groups[columns] != EMPTY)
         entries = np.ones(len(items)), (self.groups[columns][items, layers], items)
         rows = vstack([coo_array(entries, (len(self.limits), len(columns))), np.ones((1, len(columns)))])
-        left = np.maximum(self.limits - np.bincount(used[used != EMPTY], minlength=len(self.limits)), 0)
-        limits = LinearConstraint(rows, ub=np.append(left, np.count_nonzero(fixed == EMPTY)))
-        gains = 1 + priority[columns] / (
-            priority[columns].max() * (len(fixed) + 1) + 1e-30
-        )  # the count first
+        limits = LinearConstraint(rows, ub=np.append(self._left(fixed), np.count_nonzero(fixed == EMPTY)))
+        gains = _URGENT + 1 + np.isin(columns, first)  # so that the count comes first
         result = milp(-gains, constraints=limits, integrality=1, bounds=(0, 1), options={"mip_rel_gap": 0})
-        chosen = columns[result.x > 0.5]
-        if len(self._most) >= _REMEMBERED:
-            self._most.clear()
-        self._most[key] = len(chosen)
-        if len(chosen) > count:
-            picked[: len(chosen)] = chosen
+        if len(self._solved) >= _REMEMBERED:
+            self._solved.clear()
+        return self._solved.setdefault(key, columns[result.x > 0.5])
 
     @cached_property
-    def _most(self) -> dict[bytes, int]:
+    def _solved(self) -> dict[bytes, Indices]:
         return {}
 
 
@@ -151,3 +156,29 @@ def _pick(
                 for group in groups[item]:
                     if group != EMPTY:
                         left[group] -= 1
+
+
+@kernel
+def _swap_in(ranked: Indices, priority: Floats, groups: Indices, left: Indices, chosen: Indices) -> None:
+    """Let each of the `ranked` items in turn replace the lowest of the `chosen` that makes room for it."""
+    for member in chosen:
+        for group in groups[member]:
+            if group != EMPTY:
+                left[group] -= 1
+    for item in ranked:
+        lowest = -1
+        for place, member in enumerate(chosen):
+            if member == item:
+                lowest = -1
+                break
+            fits = priority[member] < priority[item if lowest < 0 else chosen[lowest]]
+            for group in groups[item]:
+                fits = fits and (group == EMPTY or left[group] > 0 or group in groups[member])
+            if fits:
+                lowest = place
+        if lowest >= 0:
+            for layer in range(groups.shape[1]):
+                for group, change in ((groups[chosen[lowest], layer], 1), (groups[item, layer], -1)):
+                    if group != EMPTY:
+                        left[group] += change
+            chosen[lowest] = item

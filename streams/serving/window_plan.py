@@ -11,6 +11,9 @@ from ...models.data.history import ORDER, Histories
 from .caps import EMPTY, Caps
 from .promises import Promises
 
+# Priorities: a score counts up to 1, and being favoured 1. A promise is above both, and goes by its claim.
+_PROMISED, _CLAIM = 2, 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -80,12 +83,12 @@ class WindowPlan(msgspec.Struct, frozen=True):
             priority[rows, favoured] += 1
         if self.promises:
             claims = self._claims(self.promises, scores, allowed, width, lots, lengths)
-            priority[:, self.promises.columns] += np.where(claims > 0, 2 * width * (1 + claims), 0)
+            priority[:, self.promises.columns] += np.where(claims > 0, _PROMISED + 1 + _CLAIM * claims, 0)
         fixed = np.where((slots != EMPTY) & allowed[:, slots], slots, EMPTY)
         allowed = allowed.copy()
         allowed[:, slots[slots != EMPTY]] = False
         room = np.count_nonzero(fixed == EMPTY, axis=1)
-        picked = self.caps.fill(priority, allowed, fixed)
+        picked = self.caps.fill(priority, allowed, fixed, urgent=_PROMISED)
         ranked = np.where(picked == EMPTY, np.inf, -scores[rows, picked]).argsort(axis=1, kind="stable")
         fixed[fixed == EMPTY] = picked[rows, ranked][np.arange(width) < room[:, None]]
         windows: Indices = fixed[rows, np.argsort(fixed == EMPTY, axis=1, kind="stable")]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..records.catalogue import Catalogue
 from ..records.control import Control
 from ..records.rules import ShopRules
-from ..records.served import DEFAULT_SHELF
+from ..records.shelves import DEFAULT_SHELF
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def command(
     delivered if its item was in that user's own window. On a log with impressions, the measure is the click
     rate of the showings inside the windows.
     """
-    from ....streams.records.served import DEFAULT_SHELF
+    from ....streams.records.shelves import DEFAULT_SHELF
     from ....streams.selection.shop import settings_under
     from ...backtest.report import table
     from ...backtest.report.page import render

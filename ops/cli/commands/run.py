@@ -11,7 +11,6 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from ....streams.records.rules import ShopRules
 from ....streams.records.times import spell
 from ....streams.settings import Settings
 from ...files.reading import ReadOptions, SideFiles
@@ -70,6 +69,7 @@ def command(
     """
     from ....streams.admin.review import review
     from ....streams.embedded import Engine
+    from ....streams.records.rules import ShopRules
     from ...files.inputs import read_inputs
     from ...files.log.reader import read_log
     from ...running import configure, fold_log

@@ -188,9 +188,9 @@ def _read_rules(
 ) -> "Rules | None":
     if not (files.rules or files.catalogue):
         return None
-    from ....streams.admin.review import _unmatched, nearest
+    from ....streams.admin.review import nearest, unmatched
     from ....streams.records.rules import ShopRules
-    from ....streams.records.served import DEFAULT_SHELF
+    from ....streams.records.shelves import DEFAULT_SHELF
     from ....streams.selection.candidates import catalogue_column
     from ....streams.selection.eligibility import Eligibility
     from ....streams.selection.selector import solver_rules
@@ -216,7 +216,7 @@ def _read_rules(
     if files.catalogue and (unlisted := len(items) - len(listed)):
         log.warning("%d of the matrix's items are not in the catalogue, and stay eligible", unlisted)
     fields = eligibility.fields(items)
-    for line in _unmatched(rules, fields):
+    for line in unmatched(rules, fields):
         log.warning("%s", line)
     live_only = [name for name in _LIVE_RULES if getattr(rules, name) != getattr(ShopRules(), name)]
     if idle := live_only + ["shelves"] * bool(shop_rules.shelves):

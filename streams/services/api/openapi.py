@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from ...records.events import MAX_ID_LENGTH
 from ...records.kset import KSet
-from ...records.served import DEFAULT_SHELF
+from ...records.shelves import DEFAULT_SHELF
 
 
 class Details(msgspec.Struct, frozen=True, gc=False):

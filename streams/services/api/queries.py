@@ -7,7 +7,7 @@ from aiohttp import web
 from ...records.events import MAX_ID_LENGTH
 from ...records.fields import Condition
 from ...records.rules import MAX_FIELDS
-from ...records.served import DEFAULT_SHELF
+from ...records.shelves import DEFAULT_SHELF
 
 _FLAGS = {"true": True, "false": False}
 _REPEATABLE = ("exclude", "where")

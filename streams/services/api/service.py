@@ -13,7 +13,8 @@ from aiohttp import web
 from prometheus_client import Histogram
 
 from ...kafka.topics import TopicMonitor
-from ...records.served import DEFAULT_SHELF, ServedWindow
+from ...records.served import ServedWindow
+from ...records.shelves import DEFAULT_SHELF
 from ...records.topics import SERVED
 from ...serving.policies import Users, held_out, window_items
 from ...serving.window_plan import WindowPlan

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...records.fields import Fields
-from ...records.rules import no_such_shelf
+from ...records.shelves import no_such_shelf
 from ...selection.eligibility import Eligibility
 from ...selection.shop import Shop
 from ...serving.broadcast import Broadcast

@@ -131,8 +131,8 @@ def test_any_mix_of_rules(engine, block):
             obeyed += 1
             check_kset(kset.items, rules)
             hidden = BOUGHT if rules.window.hide_bought else {}
-            for user, window in zip(USERS, windows, strict=True):
-                check_window(window, set(kset.items) - {hidden.get(user)}, rules, kset.w)
+            for bought, window in set(zip(map(hidden.get, USERS), map(tuple, windows), strict=True)):
+                check_window(window, set(kset.items) - {bought}, rules, kset.w)
             for item, share in (dict.fromkeys(rules.pinned, kset.w / kset.k) | rules.window.shares).items():
                 chance = 3 * np.sqrt(share * (1 - share) / len(USERS))
                 assert np.mean([item in window for window in windows]) > 0.95 * share - chance, (seed, item)

@@ -57,14 +57,15 @@ def test_shelves_come_and_go_each_with_its_own_shape_range_and_mode(shop):
 
 
 def test_a_promised_item_goes_to_those_it_costs_least(shop):
-    shop.rules('[window]\nshares = {"k2-9" = 0.2}')
+    shop.rules('k = 24\n[window]\nshares = {"k2-9" = 0.2}')
     holders = Counter(int(user[1:]) % 4 for user, window in windows(shop).items() if "k2-9" in window)
     assert holders.total() == pytest.approx(60, rel=0.15)
     assert holders[2] > 0.8 * holders.total()
 
 
 def test_what_was_bought_is_hidden_until_it_is_refunded(shop):
-    assert sum(item in windows(shop)[user] for user, item in list(BOUGHT.items())[:9]) > 4
+    before = windows(shop)
+    assert sum(item in before[user] for user, item in list(BOUGHT.items())[:9]) > 4
     shop.rules('window = {hide_bought = "30d"}')
     shown = windows(shop)
     assert not any(item in shown[user] for user, item in BOUGHT.items())
@@ -99,8 +100,9 @@ def test_stock_runs_down_and_a_sheet_loaded_again_puts_none_back(shop):
 
 
 def test_scarce_stock_is_paced_and_kept_for_those_who_want_it_most(shop):
+    shop.rules("k = 40")
     before = windows(shop)
-    shop.sheet(f"item,stock,end\nk0-0,200,{MONDAY}\nk1-0,200,\n")
+    shop.sheet(f"item,stock,end\nk0-0,200,{iso(NOW + 24 * HOUR)}\nk1-0,200,\n")
     happen(shop, *((f"v{n}", f"k{n % 2}-0", 6 * HOUR + n, "order") for n in range(1, 41)))
     after = windows(shop)
     reach = {
@@ -121,7 +123,8 @@ def test_a_loaded_catalogue_is_the_range(shop):
 
 def test_campaigns_start_and_end_by_themselves_and_can_be_previewed(shop):
     shop.rules(
-        f'[[campaigns]]\nname = "Weekend"\nstart = {SATURDAY}\nend = {MONDAY}\nwindow.slots = {{1 = "k3-14"}}\n'
+        f'[[campaigns]]\nname = "Weekend"\nstart = {SATURDAY}\nend = {MONDAY}\n'
+        f'window.slots = {{1 = "k3-14"}}\n'
         f'[[campaigns]]\nname = "Books"\nstart = {SATURDAY}\nwhere = {{category = ["Books", "Home"]}}'
     )
     version, then = (
