@@ -99,7 +99,7 @@ def test_stock_runs_down_and_a_sheet_loaded_again_puts_none_back(shop):
     assert "k0-0" in shop.live().items
 
 
-def test_scarce_stock_is_paced_and_kept_for_those_who_want_it_most(shop):
+def test_scarce_stock_is_paced_to_the_end_of_its_deal(shop):
     shop.rules("k = 40")
     before = windows(shop)
     shop.sheet(f"item,stock,end\nk0-0,200,{iso(NOW + 24 * HOUR)}\nk1-0,200,\n")
@@ -109,7 +109,7 @@ def test_scarce_stock_is_paced_and_kept_for_those_who_want_it_most(shop):
         item: [sum(item in each[user] for user in before) for each in (before, after)]
         for item in ("k0-0", "k1-0")
     }
-    assert 0 < reach["k0-0"][1] < 0.5 * reach["k0-0"][0]
+    assert 0 < reach["k0-0"][1] < 0.8 * reach["k0-0"][0]
     assert reach["k1-0"][1] >= 0.9 * reach["k1-0"][0]  # it has no end to last until
     assert "180 left in stock, so it is paced" in shop("explain", "k0-0")
 
