@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -25,12 +25,12 @@ _EXACT = 2**53  # a larger whole number in floating point has lost digits
 class Parsers:
     """Turn values as they were written into numbers, with NaN for one that cannot be read."""
 
-    times: Callable[[list[Any]], Numbers]  # to epoch seconds
-    numbers: Callable[[list[str]], Numbers]
+    times: Callable[[Sequence[Any]], Numbers]  # to epoch seconds
+    numbers: Callable[[Sequence[str]], Numbers]
     time_help: str
 
 
-def _each(parse: Callable[[Any], float]) -> Callable[[list[Any]], Numbers]:
+def _each(parse: Callable[[Any], float]) -> Callable[[Sequence[Any]], Numbers]:
     def attempt(value: Any) -> float:
         try:
             return float(parse(value))
@@ -40,20 +40,20 @@ def _each(parse: Callable[[Any], float]) -> Callable[[list[Any]], Numbers]:
     return lambda values: np.array(each_distinct(attempt, values), float)
 
 
-def _floats(cells: list[Any]) -> Numbers:
+def _floats(cells: Sequence[Any]) -> Numbers:
     try:
         return np.fromiter(map(float, cells), float, len(cells))
     except (ValueError, TypeError, OverflowError):
         return _each(float)(cells)
 
 
-def _times(cells: list[Any]) -> Numbers:
+def _times(cells: Sequence[Any]) -> Numbers:
     """As `times.seconds`, with no Python call for each value where all are spelled alike."""
     with suppress(ValueError, TypeError, OverflowError):
         if type(cells[0]) is not str or cells[0].isdigit():
             numbers = np.fromiter(map(float, cells), float, len(cells))
             if numbers.min() >= 0 and (unit := epoch_unit(numbers.min())) == epoch_unit(numbers.max()):
-                return numbers / unit
+                return np.asarray(numbers / unit, float)
         else:
             moments = msgspec.convert(cells, list[datetime])
             since = map(operator.sub, moments, repeat(datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)))
@@ -71,7 +71,7 @@ class Checked:
     problem: str  # of a value that is there and not valid
 
 
-def check(field: str, kind: str, cells: list[Any], parsers: Parsers) -> Checked:
+def check(field: str, kind: str, cells: Sequence[Any], parsers: Parsers) -> Checked:
     """`kind` is as in `events.Field`. No cell is None."""
     if kind == "time":
         times = parsers.times(cells)
@@ -90,7 +90,7 @@ def check(field: str, kind: str, cells: list[Any], parsers: Parsers) -> Checked:
     return _objects(list(map(_text, cells)), f"is not one text of at most {MAX_ID_LENGTH} characters")
 
 
-def _objects(values: list[Any], problem: str) -> Checked:
+def _objects(values: Sequence[Any], problem: str) -> Checked:
     column: Objects = np.fromiter(values, object, len(values))
     return Checked(column, np.array([each is not None for each in values], bool), problem)
 
@@ -101,7 +101,7 @@ def _text(value: Any) -> str | None:
     return value if type(value) is str and len(value) <= MAX_ID_LENGTH else None
 
 
-def _numbers(cells: list[Any], parsers: Parsers) -> Numbers:
+def _numbers(cells: Sequence[Any], parsers: Parsers) -> Numbers:
     types = set(map(type, cells))
     if types == {str}:
         return parsers.numbers(cells)

@@ -62,6 +62,7 @@ UNREADABLE = (RejectError, ListError, msgspec.DecodeError, UnicodeDecodeError, R
 _decode = msgspec.json.Decoder(EventOrList).decode
 _decode_type = msgspec.json.Decoder(_Typed).decode
 _FIELD_IN_ERROR = re.compile(r"(?:`\$\.|missing required field `)(\w+)")
+_WORDS = NO_VALUE - {""}
 _MAX_LENGTHS = {field.name: field.max_length for field in FIELDS if field.max_length}
 _SHORT_RECORD = min(_MAX_LENGTHS.values())  # bytes: no field of such a record can be too long
 
@@ -148,7 +149,7 @@ def completed(decoded: Decoded) -> Decoded:
     nameless = _stands_for_none(events.user) & (kinds != FORGET)  # earlier releases stored such users
     faults = (
         (nameless, "user", f"`user` {NO_ID}"),
-        (_stands_for_none(events.item) & ~unnamed & ~itemless, "item", f"`item` {NO_ID}"),
+        (_stands_for_none(events.item, _WORDS) & ~itemless, "item", f"`item` {NO_ID}"),
         (unnamed & ~itemless & ~whole, "item", "`item` is missing"),
         (identifies & ~events.previous.astype(bool), "user", NO_PREVIOUS),
         (sales & (quantity == 0), "field", NO_UNITS),
@@ -176,11 +177,11 @@ def completed(decoded: Decoded) -> Decoded:
     )
 
 
-def _stands_for_none(texts: Objects) -> NDArray[np.bool_]:
+def _stands_for_none(texts: Objects, words: frozenset[str] = NO_VALUE) -> NDArray[np.bool_]:
     values = texts.tolist()
-    if NO_VALUE.isdisjoint(values):
+    if words.isdisjoint(values):
         return np.zeros(len(values), bool)
-    return np.fromiter(map(NO_VALUE.__contains__, values), bool, len(values))
+    return np.fromiter(map(words.__contains__, values), bool, len(values))
 
 
 def count_reasons(rejects: Sequence[Reject]) -> Counter[str]:

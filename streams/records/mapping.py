@@ -4,11 +4,12 @@ Workers and files share this. It works a column at a time: a pass in Python for 
 cost more than the whole fold.
 """
 
+import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -32,6 +33,7 @@ from .decoding import (
     with_lines,
 )
 from .events import (
+    BEHAVIOUR,
     FIELDS,
     IDENTIFY,
     IGNORE,
@@ -46,17 +48,20 @@ from .events import (
 )
 from .layouts import BEHAVIOUR_PREFIX, DERIVED_FIELDS, TrackerLayout
 from .lists import LineNumbers
-from .paths import Batch, Mask, Path, Rows, Shape, Step, alternatives, each_distinct, parse, spell
+from .paths import Batch, Mask, Path, Rows, Shape, Step, Table, alternatives, each_distinct, parse, spell
 
 MAX_MAPPED_BYTES = 2**19  # trackers spell out every field of every item: GA4's 200 items fill 130 kB
 NO_USER = "no user"
 
 _UNKNOWN = IGNORE - 1  # in place of a type
 _KINDS = {field.name: field.kind for field in FIELDS} | {"anonymous": "text", "unit_price": "number"}
+_OF_SALES = ("quantity", "unit_price", "amount")
 _OUR_KEYS = {*_KINDS, "items"}.difference(DERIVED_FIELDS)
 _IN_ITEMS = ("item", "category", "behaviour", "amount", "position", "quantity")  # as in `lists.Line`
 
 Paths = Mapping[str, Sequence[Path]]  # for each field, where it may be, best first
+# Records as objects or as a table, the errors by record, and the records that a schema registry framed.
+_Parsed = tuple[Table | Sequence[Any], dict[int, Exception], list[int]]
 
 
 @dataclass(frozen=True)
@@ -113,31 +118,28 @@ class EventMapping:
 
     def read(self, records: Sequence[bytes | None], *, every_link: bool = True) -> Mapped:
         """Read the shop's records, and any of our own among them, such as a `forget`."""
-        columns, errors, framed = self._split(records) if self._header else self._parse(records)
-        ours = self._ours(records, columns, errors)
+        parsed, errors, framed = self._split(records) if self._header else self._parse(records)
+        ours = self._ours(records, parsed, errors)
         plain = decode([records[at] for at in ours], self._plain_codes) if len(ours) else None
         theirs = np.ones(len(records), bool)
         theirs[list(errors)] = theirs[ours] = False
         if plain and not self.layout:  # it may have our keys, and other things in them
             theirs[ours[[each.position for each in plain.rejects]]] = True
             plain = replace(plain, rejects=[])
-        mapped = _Reading(self, self._batch(columns, len(records)), theirs).mapped(every_link=every_link)
+        mapped = _Reading(self, self._batch(parsed, len(records)), theirs).mapped(every_link=every_link)
         mapped.decoded.adjusted["framed"] = [at for at in framed if theirs[at]]
         parts = [mapped.decoded, *([_moved(plain, ours)] if plain else [])]
         rejects = [Reject(at, *explain(errors[at])) for at in errors.keys() - set(ours.tolist())]
         return replace(mapped, decoded=_merged(parts, rejects))
 
-    def read_columns(self, columns: Mapping[str, Sequence[Any]], size: int) -> Mapped:
+    def read_columns(self, columns: Table, size: int) -> Mapped:
         """Read a table's rows, whose cells may hold JSON."""
         return _Reading(self, self._batch(columns, size), np.ones(size, bool)).mapped(every_link=True)
 
-    def _batch(self, columns: Mapping[str, Sequence[Any]], size: int) -> Batch:
-        return Batch(self._shape, columns, size, self.paths["item"])
+    def _batch(self, parsed: Table | Sequence[Any], size: int) -> Batch:
+        return Batch(self._shape, parsed, size, self.paths["item"])
 
-    def _parse(
-        self, records: Sequence[bytes | None]
-    ) -> tuple[dict[str, Sequence[Any]], dict[int, Exception], list[int]]:
-        """Return the column of each top-level key, the errors by record, and the framed records."""
+    def _parse(self, records: Sequence[bytes | None]) -> _Parsed:
         values: list[Any] = []
         errors: dict[int, Exception] = {}
         framed, read = [], self._decode
@@ -151,48 +153,43 @@ class EventMapping:
             except UNREADABLE as error:
                 errors[len(values)] = error
                 values.append(None)
-        return {key: self._shape.column(values, key) for key in self._shape.children}, errors, framed
+        return values, errors, framed
 
-    def _split(
-        self, records: Sequence[bytes | None]
-    ) -> tuple[dict[str, Sequence[Any]], dict[int, Exception], list[int]]:
+    def _split(self, records: Sequence[bytes | None]) -> _Parsed:
         """As `_parse`, for lines of tab-separated cells."""
-        keys, width = [key for key in self._shape.children if key in self._header], len(self._header)
-        pick = itemgetter(*map(self._header.index, keys))
-        rows: list[Sequence[str | None]] = []
+        keys = [name for name in self._header if name in self._shape.children]
+        # A pattern is quicker than `split`, which makes an object of every cell.
+        pattern = re.compile("\t".join(r"([^\t]*+)" if name in keys else r"[^\t]*+" for name in self._header))
+        cells: list[str | None] = []
         errors: dict[int, Exception] = {}
-        for record in records:
+        for at, record in enumerate(records):
             try:
                 if not record or len(record) > MAX_MAPPED_BYTES:
                     raise size_error(record, MAX_MAPPED_BYTES)
-                if len(cells := record.decode().rstrip("\r\n").split("\t")) != width:
-                    raise RejectError("malformed", f"{len(cells)} tab-separated cells, and not {width}")
-                rows.append(pick(cells))
+                if not (found := pattern.fullmatch(record.decode().rstrip("\r\n"))):
+                    raise RejectError("malformed", f"it is not {len(self._header)} tab-separated cells")
+                cells += found.groups()
             except UNREADABLE as error:
-                errors[len(rows)] = error
-                rows.append([None] * len(keys))
-        return {key: list(map(itemgetter(place), rows)) for place, key in enumerate(keys)}, errors, []
+                errors[at] = error
+                cells += [None] * len(keys)
+        return {key: cells[place :: len(keys)] for place, key in enumerate(keys)}, errors, []
 
     @cached_property
     def _decode(self) -> Any:
         return msgspec.json.Decoder(self._shape.struct).decode
 
     def _ours(
-        self,
-        records: Sequence[bytes | None],
-        columns: Mapping[str, Sequence[Any]],
-        errors: Mapping[int, Exception],
+        self, records: Sequence[bytes | None], parsed: Table | Sequence[Any], errors: Mapping[int, Exception]
     ) -> Rows:
         """Find the records in our own format: they have a `user`, and no key that only the shop's have."""
-        if self._header:
+        if isinstance(parsed, Mapping):
             return np.array([at for at in errors if (records[at] or b"").startswith((b"{", b"\0"))], np.int64)
-        users = columns["user"]
+        users = self._shape.column(parsed, "user")
         if users.count(None) == len(users):
             return np.zeros(0, np.int64)
-        foreign = [columns[key] for key in columns.keys() - _OUR_KEYS]
         ours = np.array([user is not None for user in users])
-        for column in foreign:
-            ours &= np.array([value is None for value in column])
+        for key in self._shape.children.keys() - _OUR_KEYS:
+            ours &= np.array([value is None for value in self._shape.column(parsed, key)])
         return np.flatnonzero(ours)
 
 
@@ -207,25 +204,24 @@ class _Reading:
 
     def mapped(self, *, every_link: bool) -> Mapped:
         batch, everything = self._batch, np.arange(len(self._wanted))
-        self._names, named, _ = batch.cells(self._mapping.paths.get("type", ()), (), everything)
-        batch.skipped = ~self._wanted | (named & (self._codes(self._names) == IGNORE))
+        self._names, named = batch.cells(self._mapping.paths.get("type", ()), (), everything)
+        self._kinds = self._codes(self._names)
+        batch.skipped = ~self._wanted | (named & (self._kinds == IGNORE))
         parts = [self._events(holder, rows) for holder, rows in batch.rows(~batch.skipped).items()]
         broken = {at: Reject(at, *explain(error)) for at, error in batch.errors.items() if self._wanted[at]}
         refused = self._rejects | broken
-        events, positions = _in_order(parts)
-        if refused:
-            kept = ~np.isin(positions, list(refused))
-            events, positions = events[kept], positions[kept]
         eventless = self._wanted.copy()
-        eventless[positions] = eventless[[*refused, *self._adjusted["empty"]]] = False
-        decoded = completed(Decoded(events, positions, list(refused.values()), self._adjusted))
-        decoded.adjusted["ignored"] = sorted([*decoded.adjusted["ignored"], *everything[eventless].tolist()])
-        if self._links:
-            events, positions = _in_order(
-                [self._implied(decoded, every_link), (decoded.events, decoded.positions)]
-            )
-            decoded = replace(decoded, events=events, positions=positions)
-        return Mapped(decoded, self._names, batch.used)
+        eventless[[*refused, *self._adjusted["empty"]]] = False
+        decoded = []
+        for events, positions in parts:
+            if (bad := np.isin(positions, list(refused))).any():
+                events, positions = events[~bad], positions[~bad]
+            eventless[positions] = False
+            decoded.append(completed(Decoded(events, positions, [], {why: [] for why in ADJUSTMENTS})))
+        self._adjusted["ignored"] = everything[eventless].tolist()
+        links = self._implied(decoded, list(refused), every_link) if self._links else _in_order([])
+        merged = _merged([Decoded(*links, [], self._adjusted), *decoded], list(refused.values()))
+        return Mapped(merged, self._names, batch.used)
 
     def _codes(self, names: Objects) -> np.ndarray[Any, np.dtype[np.uint8]]:
         codes, absent = (
@@ -243,23 +239,27 @@ class _Reading:
         """Read the rows at one path. Return their events, and the record of each."""
         names, kinds, rows = self._typed(holder, rows)
         records, layout = self._batch.records(holder, rows), self._mapping.layout
-        read = {name: self._field(name, holder, rows) for name in self._mapping.paths if name != "type"}
+        sales = np.isin(kinds, SALES)
+        read = {
+            name: self._field(name, holder, rows, sales if name in _OF_SALES else None)
+            for name in self._mapping.paths
+            if name != "type"
+        }
         own = {name: mask for name, (_, mask) in read.items()}
         columns = {name: values for name, (values, _) in read.items() if values is not None}
-        absent = np.full(len(rows), None, object)
-        users, anonymous = columns.get("user", absent), columns.pop("anonymous", absent)
-        columns["user"] = users = np.where(users.astype(bool), users, anonymous)
-        columns["item"] = np.where((items := columns.get("item", absent)).astype(bool), items, "")
+        absent = np.empty(len(rows), object)
+        anonymous = columns.pop("anonymous", absent)
+        columns["user"] = users = _or(columns.get("user", absent), anonymous)
+        columns["item"] = _or(columns.get("item", absent), "")
         columns.setdefault("time", np.full(len(rows), np.nan))
         if self._links and (kinds == IDENTIFY).any():  # with one id, it is ignored as `previous == user`
-            previous = columns.get("previous", absent)
-            columns["previous"] = np.where(
-                previous.astype(bool), previous, np.where(anonymous.astype(bool), anonymous, users)
-            )
-        if layout and layout.behaviour:
-            recorded = each_distinct(lambda name: layout.behaviour.get(str(name).lower()), names.tolist())
-            for name in set(filter(None, recorded)):
-                columns.setdefault(BEHAVIOUR_PREFIX + name, np.where(np.array(recorded) == name, 1.0, np.nan))
+            columns["previous"] = _or(columns.get("previous", absent), _or(anonymous, users))
+        if layout and len(acts := np.flatnonzero(kinds == BEHAVIOUR)):
+            recorded = np.array([layout.behaviour.get(str(name).lower(), "") for name in names[acts]])
+            for name in set(recorded.tolist()) - {""}:
+                columns.setdefault(BEHAVIOUR_PREFIX + name, np.full(len(rows), np.nan))[
+                    acts[recorded == name]
+                ] = 1
         _fold_behaviours(columns, len(rows))
         prices = columns.pop("unit_price", None)
         events = Events.of(**columns, type=kinds)
@@ -270,7 +270,8 @@ class _Reading:
         else:
             self._refuse_missing("user", records[~kept])
         self._refuse_missing("time", records[kept & np.isnan(events.time)])
-        empty = kept & (kinds == IMPRESSION) & (events.item == "") & self._batch.emptied[records]
+        empty = kept & (kinds == IMPRESSION) & self._batch.emptied[records]
+        empty[empty] = events.item[empty] == ""
         self._adjusted["empty"] += records[empty].tolist()
         kept &= ~empty
         self._refuse_mixed(records, users, own.get("user"))
@@ -279,10 +280,12 @@ class _Reading:
     def _typed(self, holder: Path, rows: Rows) -> tuple[Objects, np.ndarray[Any, np.dtype[np.uint8]], Rows]:
         """Return the rows that are of a type to keep, with each type's name and code."""
         paths = self._mapping.paths.get("type", ())
-        names, named, _ = self._batch.cells(paths, holder, rows)
-        kinds, records = self._codes(names), self._batch.records(holder, rows)
+        records = self._batch.records(holder, rows)
+        names, kinds = self._names[records], self._kinds[records]
+        if holder and any(path[0] == holder[0] for path in paths):  # each element may have its own
+            kinds = self._codes(names := self._batch.cells(paths, holder, rows)[0])
         if (unknown := kinds == _UNKNOWN).any():
-            self._refuse_missing("type", records[unknown & ~named])
+            self._refuse_missing("type", records[unknown & ~self._batch.cells(paths, holder, rows)[1]])
             if list(paths) != [parse("type")]:  # among a shop's own types, one without an item is not for us
                 unknown &= self._batch.cells(self._mapping.paths["item"], holder, rows)[1]
             for at, name in zip(records[unknown].tolist(), names[unknown].tolist(), strict=True):
@@ -291,21 +294,31 @@ class _Reading:
         kept = kinds < _UNKNOWN
         return names[kept], kinds[kept], rows[kept]
 
-    def _field(self, name: str, holder: Path, rows: Rows, *, refuse: bool = True) -> tuple[Any, Mask]:
+    def _field(
+        self, name: str, holder: Path, rows: Rows, only: Mask | None = None, *, refuse: bool = True
+    ) -> tuple[Any, Mask]:
         """Return a field's valid values, or None if no row has one, and whether each is an element's own."""
-        cells, present, own = self._batch.cells(self._mapping.paths.get(name, ()), holder, rows)
-        if not present.any():
-            return None, own
-        places = np.flatnonzero(present)
-        checked = check(name, _KINDS.get(name, "number"), cells[places].tolist(), self._mapping.parsers)
-        if checked.valid.all() and len(places) == len(rows):
-            return checked.values, own
-        for place in places[~checked.valid].tolist() if refuse else ():
-            at, problem = int(self._batch.records(holder, rows[place])), checked.problem
-            reason = reason_for("user" if name == "anonymous" else name)
-            self._rejects.setdefault(at, Reject(at, reason, f"`{name}` {_shown(cells[place])} {problem}"))
-        values = np.full(len(rows), None if checked.values.dtype == object else np.nan)
-        values[places[checked.valid]] = checked.values[checked.valid]
+        values, own = None, np.zeros(len(rows), bool)
+        asked = np.arange(len(rows)) if only is None else np.flatnonzero(only)
+        for found in self._batch.find(self._mapping.paths.get(name, ()), holder, rows[asked]):
+            checked = check(name, _KINDS.get(name, "number"), found.values, self._mapping.parsers)
+            targets, valid = asked[found.rows], checked.valid[found.places]
+            own[targets] = found.own
+            if len(targets) == len(rows) and valid.all():
+                return checked.values[found.places], own
+            if values is None:
+                values = (
+                    np.empty(len(rows), object)
+                    if checked.values.dtype == object
+                    else np.full(len(rows), np.nan)
+                )
+            values[targets[valid]] = checked.values[found.places[valid]]
+            bad = self._batch.records(holder, rows[targets[~valid]]).tolist() if refuse else []
+            for at, place in zip(bad, found.places[~valid], strict=False):
+                detail = f"`{name}` {_shown(found.values[place])} {checked.problem}"
+                self._rejects.setdefault(
+                    at, Reject(at, reason_for("user" if name == "anonymous" else name), detail)
+                )
         return values, own
 
     def _refuse_missing(self, name: str, records: Rows) -> None:
@@ -358,11 +371,13 @@ class _Reading:
         self._adjusted["position"] += np.unique(records[from_zero]).tolist()
         return events, records
 
-    def _implied(self, decoded: Decoded, every_link: bool) -> tuple[Events, Rows]:
+    def _implied(self, parts: list[Decoded], refused: list[int], every_link: bool) -> tuple[Events, Rows]:
         """An `identify` for each record that has both a user and an anonymous id, even an ignored one."""
         wanted = self._wanted.copy()
-        wanted[[each.position for each in decoded.rejects]] = False
-        wanted[decoded.positions[decoded.events.type == IDENTIFY]] = False
+        wanted[refused] = False
+        for part in parts:
+            wanted[[each.position for each in part.rejects]] = False
+            wanted[part.positions[part.events.type == IDENTIFY]] = False
         rows = np.flatnonzero(wanted)
         rows = rows[self._batch.cells(self._mapping.paths["user"], (), rows)[1]]
         users, previous = (self._field(name, (), rows, refuse=False)[0] for name in ("user", "anonymous"))
@@ -377,6 +392,11 @@ class _Reading:
         kinds, items = np.full(len(places), IDENTIFY), np.full(len(places), "", object)
         links = Events.of(user=users[places], item=items, time=times, type=kinds, previous=previous[places])
         return links, rows[places]
+
+
+def _or(texts: Objects, fallback: Objects | str) -> Objects:
+    given = texts.astype(bool)
+    return texts if given.all() and len(texts) else np.where(given, texts, fallback)
 
 
 def _changes(anonymous: list[str], users: list[str]) -> list[int]:

@@ -5,10 +5,10 @@ the objects whose `key` is `list`, and a `*` at the end of that text stands for 
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -20,11 +20,13 @@ from .events import NO_VALUE, Objects
 
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Table = Mapping[str, Sequence[Any]]  # columns by name
 _Result = TypeVar("_Result")
 
 _FILTER = r"\[[^][=]+=[^]]*\]"
 _ALTERNATIVE = re.compile(rf"(?:{_FILTER}|[^|])+")
 _STEP = re.compile(r"(.+?)(?:\[([^][=]+)=([^]]*)\])?(?:\.(?=.)|$)", re.DOTALL)
+_BLANKS = NO_VALUE | {None}
 _SCALAR = str | int | float | bool | None
 
 
@@ -107,14 +109,23 @@ class _Level:
     listed: Mask  # whether each lies in a list
 
 
-class Batch:
-    """Some records, given as the column of each of their top-level keys."""
+class Found(NamedTuple):
+    """What one path holds for some rows. A value that many rows share is here once."""
 
-    def __init__(self, shape: Shape, columns: Mapping[str, Sequence[Any]], size: int, lists: Sequence[Path]):
-        """`lists` are the paths whose lists give a row for each element."""
-        self._columns, self._lists = columns, lists
-        self._levels = {Path(): _Level(shape, (), None, np.arange(size), np.zeros(size, bool))}
-        self._cells: dict[Path, tuple[Objects, Mask] | None] = {}
+    values: Sequence[Any]  # several values for one row are a list
+    rows: Rows  # among those that were asked for
+    places: Rows  # of each row's value
+    own: Mask  # whether that is its element's, and not its record's
+
+
+class Batch:
+    """Some records, of which only the values that are asked for are touched."""
+
+    def __init__(self, shape: Shape, records: Table | Sequence[Any], size: int, lists: Sequence[Path]):
+        """`records` are decoded by the `shape`, or are a table. A list on one of `lists` gives rows."""
+        self._table, self._lists = records if isinstance(records, Mapping) else None, lists
+        values = () if isinstance(records, Mapping) else records
+        self._levels = {Path(): _Level(shape, values, None, np.arange(size), np.zeros(size, bool))}
         self.skipped = np.zeros(size, bool)  # records whose JSON text is no longer worth decoding
         self.emptied = np.zeros(size, bool)  # records in which one of `lists` is empty
         self.errors: dict[int, Exception] = {}  # of records whose JSON text is broken
@@ -128,9 +139,9 @@ class Batch:
         holders: dict[Path, Mask] = {}
         left = wanted.copy()
         for path in self._lists:
-            if left.any() and (found := self._values(path)):
-                has, holder = np.zeros(len(left), bool), self._last_list(path)
-                has[self._level(path).records[found[1]]] = True
+            if left[self._level(path[:-1]).records].any():
+                level, has, holder = self._level(path), np.zeros(len(left), bool), self._last_list(path)
+                has[level.records[_present(level.values)]] = True
                 holders[holder] = holders.get(holder, False) | (left & has)
                 left &= ~has
         holders[()] = holders.get((), False) | left
@@ -146,21 +157,31 @@ class Batch:
     def listed(self, holder: Path, rows: Rows) -> Mask:
         return self._level(holder).listed[rows]
 
-    def cells(self, paths: Sequence[Path], holder: Path, rows: Rows) -> tuple[Objects, Mask, Mask]:
-        """Return each row's value at the first path that has one, whether any has, and whether that is
-        the element's own and not its record's. Several values for one row come as a list."""
-        cells, missing, own = np.empty(len(rows), object), np.ones(len(rows), bool), np.zeros(len(rows), bool)
+    def find(self, paths: Sequence[Path], holder: Path, rows: Rows) -> Iterator[Found]:
+        """Yield each row's value at the first path that has one."""
+        left = np.arange(len(rows))
         for path in paths:
+            if not len(left):
+                return
             depth = _shared(path, holder)
-            if found := self._gathered(path, depth):
-                above = self._ancestors(holder, depth, rows)
-                taken = np.flatnonzero(missing & found[1][above])
-                cells[taken], missing[taken] = found[0][above[taken]], False
-                own[taken] = self._level(path[:depth]).listed[above[taken]]
-                self.used.update([path] if len(taken) else [])
-                if not missing.any():
-                    break
-        return cells, ~missing, own
+            above = self._ancestors(holder, depth, rows[left])
+            opens = np.diff(above, prepend=-1) != 0
+            values = self._under(path, depth, above[opens])
+            if (present := _present(values)).any():
+                self.used.add(path)
+                places = np.cumsum(opens) - 1
+                has, own = present[places], self._level(path[:depth]).listed[above]
+                values = values if present.all() else list(compress(values, present.tolist()))
+                yield Found(values, left[has], np.cumsum(present)[places[has]] - 1, own[has])
+                left = left[~has]
+
+    def cells(self, paths: Sequence[Path], holder: Path, rows: Rows) -> tuple[Objects, Mask]:
+        """As `find`, in one column, with whether each row has a value."""
+        cells, present = np.empty(len(rows), object), np.zeros(len(rows), bool)
+        for found in self.find(paths, holder, rows):
+            cells[found.rows] = np.fromiter(found.values, object, len(found.values))[found.places]
+            present[found.rows] = True
+        return cells, present
 
     def _last_list(self, path: Path) -> Path:
         while path and self._level(path).parents is None:
@@ -173,25 +194,27 @@ class Batch:
                 rows = parents[rows]
         return rows
 
-    def _values(self, path: Path) -> tuple[Objects, Mask] | None:
-        """Return the values at a path and whether each is one, or None if none is."""
-        if path not in self._cells:
-            self._cells[path], values = None, self._level(path).values
-            if values.count(None) < len(values):
-                cells = np.fromiter(_without_blanks(values), object, len(values))
-                self._cells[path] = cells, np.not_equal(cells, None)  # type: ignore[call-overload]
-        return self._cells[path]
+    def _under(self, path: Path, depth: int, places: Rows) -> Sequence[Any]:
+        """Return the value at a path under each of some of the values at its first `depth` steps."""
+        source = path if path in self._levels or path[-1].where else path[:-1]
+        level, owners, chosen = self._level(source), None, places
+        if len(self._last_list(source)) > depth:
+            chosen = np.arange(len(level.records))
+            owners = self._ancestors(source, depth, chosen)
+            kept = np.isin(owners, places)
+            if (deepest := max(_shared(source, each) for each in self._lists)) > depth:
+                # The elements of a list that gives rows describe those rows alone.
+                kept &= ~self._level(path[:deepest]).listed[self._ancestors(source, deepest, chosen)]
+            chosen, owners = chosen[kept], places.searchsorted(owners[kept])
+        values = _pick(level.values, chosen) if source == path else self._column(path, chosen)
+        return values if owners is None else _gather(values, owners, len(places))
 
-    def _gathered(self, path: Path, depth: int) -> tuple[Objects, Mask] | None:
-        """As `_values`, with one for each value at the path's first `depth` steps."""
-        if (found := self._values(path)) is None or len(self._last_list(path)) <= depth:
-            return found
-        places = np.flatnonzero(found[1])
-        if (deepest := max(_shared(path, each) for each in self._lists)) > depth:
-            # The elements of a list that gives rows describe those rows alone.
-            places = places[~self._level(path[:deepest]).listed[self._ancestors(path, deepest, places)]]
-        owners, size = self._ancestors(path, depth, places), len(self._level(path[:depth]).records)
-        return _gather(found[0][places], owners, size)
+    def _column(self, path: Path, places: Rows) -> Sequence[Any]:
+        """Read a path's last key in some of the values above it."""
+        above, key = self._level(path[:-1]), path[-1].key
+        if self._table is None or path[:-1]:
+            return above.shape.column(_pick(above.values, places), key)
+        return _pick(self._table[key], places) if key in self._table else [None] * len(places)
 
     def _level(self, path: Path) -> _Level:
         if path not in self._levels:
@@ -201,10 +224,7 @@ class Batch:
     def _stepped(self, path: Path) -> _Level:
         above, key = self._level(path[:-1]), path[-1].key
         shape = above.shape.children[key]
-        if path[:-1]:
-            values = above.shape.column(above.values, key)
-        else:
-            values = self._columns.get(key) or [None] * len(above.records)
+        values = self._column(path, np.arange(len(above.records)))
         types = set(map(type, values)) if shape.children or path in self._lists else set()
         if shape.children and str in types:
             values = self._decoded(values, shape, above.records)
@@ -227,7 +247,7 @@ class Batch:
         unfiltered = (*path[:-1], Step(step.key))
         level, tags = self._level(unfiltered), self._level((*unfiltered, Step(step.where))).values
         kept = np.flatnonzero(np.array(each_distinct(step.accepts, tags), bool))
-        values = list(map(level.values.__getitem__, kept.tolist()))
+        values = _pick(level.values, kept)
         parents = kept if level.parents is None else level.parents[kept]
         return _Level(level.shape, values, parents, level.records[kept], level.listed[kept])
 
@@ -248,20 +268,30 @@ def _shared(path: Path, other: Path) -> int:
     return next((place for place, (a, b) in enumerate(pairs) if a != b), min(len(path), len(other)))
 
 
-def _without_blanks(values: Sequence[Any]) -> Sequence[Any]:
+def _pick(values: Sequence[Any], places: Rows) -> Sequence[Any]:
+    """The places are in order, and distinct."""
+    return values if len(places) == len(values) else list(map(values.__getitem__, places.tolist()))
+
+
+def _present(values: Sequence[Any]) -> Mask:
     try:
-        if NO_VALUE.isdisjoint(values):
-            return values
+        if _BLANKS.isdisjoint(values):
+            return np.ones(len(values), bool)
+        if _BLANKS.issuperset(values):
+            return np.zeros(len(values), bool)
+        return ~np.frombuffer(bytes(map(_BLANKS.__contains__, values)), bool)
     except TypeError:  # a list or an object among them
-        pass
-    return [None if type(each) is str and each in NO_VALUE else each for each in values]
+        return np.array(
+            [each not in _BLANKS if type(each) is str else each is not None for each in values], bool
+        )
 
 
-def _gather(values: Objects, owners: Rows, size: int) -> tuple[Objects, Mask]:
+def _gather(values: Sequence[Any], owners: Rows, size: int) -> list[Any]:
     """Give each owner its value, or a list if it has several. The owners are in order."""
+    present = _present(values)
+    found, owners = np.fromiter(values, object, len(values))[present], owners[present]
     cells, counts = np.empty(size, object), np.bincount(owners, minlength=size)
-    cells[owners] = values
-    ends = np.cumsum(counts)
+    cells[owners], ends = found, np.cumsum(counts)
     for owner in np.flatnonzero(counts > 1).tolist():
-        cells[owner] = values[ends[owner] - counts[owner] : ends[owner]].tolist()
-    return cells, counts > 0
+        cells[owner] = found[ends[owner] - counts[owner] : ends[owner]].tolist()
+    return list(cells)

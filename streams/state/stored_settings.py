@@ -42,6 +42,10 @@ class StoredSettings(msgspec.Struct, frozen=True):
     def event_format(self) -> dict[str, Any]:
         return {FORMAT: self.values.get(FORMAT)} | {name: dict(self.values.get(name, {})) for name in _TABLES}
 
+    @property
+    def has_tracker(self) -> bool:
+        return self.values.get(FORMAT) in TRACKERS
+
     def decode(self, records: Sequence[bytes | None]) -> "Decoded":
         """Read records as the shop writes them, and any in our own format."""
         name, column, event_names = self.event_format.values()

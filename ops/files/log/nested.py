@@ -138,23 +138,25 @@ class NestedStaging:
         )
         self._db.from_arrow(rows).query("mapped", "INSERT INTO staged BY NAME FROM mapped")
 
-    def _times(self, cells: list[Any]) -> Numbers:
+    def _times(self, cells: Sequence[Any]) -> Numbers:
         time_format = self._reading.time_format
         first = f"timestamp_us(text, {time_format != 'month-first'})"
         settled = "true" if time_format else "NOT numeric_date(text)"
         sql = f"CASE WHEN {settled} THEN {first} / 1e6 END"
         return self._parsed(cells, None if time_format else STRICT.times, sql)
 
-    def _numbers(self, cells: list[str]) -> Numbers:
+    def _numbers(self, cells: Sequence[str]) -> Numbers:
         return self._parsed(
             cells, None if self._reading.decimal == "comma" else STRICT.numbers, "number(text)"
         )
 
-    def _parsed(self, cells: list[Any], quick: Callable[[list[Any]], Numbers] | None, sql: str) -> Numbers:
+    def _parsed(
+        self, cells: Sequence[Any], quick: Callable[[Sequence[Any]], Numbers] | None, sql: str
+    ) -> Numbers:
         """Read as a flat file's cells whatever the `quick` parser cannot. Each query has a fixed cost."""
         values = quick(cells) if quick else np.full(len(cells), np.nan)
         if len(rest := np.flatnonzero(np.isnan(values))):
-            texts = self._db.from_arrow(pa.table({"text": [str(cells[at]) for at in rest]}))
+            texts = self._db.from_arrow(pa.table({"text": [str(cells[at]) for at in rest.tolist()]}))
             values[rest] = texts.project(f"({sql})::DOUBLE").to_arrow_table()[0].to_numpy()
         return values
 

@@ -82,6 +82,21 @@ def test_snowplows_cells_are_where_its_sdk_has_them():
     assert (len(cells), {name: cells.index(name) for name in places}) == (131, places)
 
 
+def test_a_broken_line_of_cells_costs_only_itself():
+    [good] = trackers.written("snowplow", [ACTIONS[1]])
+    lines = [
+        None,
+        good + b"\t",
+        good[:200],
+        good.replace(b"Deals", b"\xe9"),
+        good.replace(b"sku", "é".encode()),
+    ]
+    found = decoded([*lines, good + b"\r\n"], format="snowplow")
+    assert [each.reason for each in found.rejects] == ["null", "malformed", "malformed", "malformed"]
+    assert [item[0] for item in found.events.item] == ["é", "s"]
+    assert not len(decoded([], format="snowplow").events)
+
+
 ORDER = WHO | {"kind": "order"}
 CASES = {
     "a path": ({"item": "p.sku"}, WHO | {"p": {"sku": 7}}, [{"item": "7"}]),
@@ -172,7 +187,7 @@ def test_paths(case, tmp_path):
 
 
 def test_a_bad_value_costs_its_record_and_is_named():
-    good = WHO | {"p": [{"sku": "a"}]}
+    good = ORDER | {"p": [{"sku": "a"}]}
     bad = [
         (good | {"p": [{"sku": "a"}, {"sku": "(not set)"}]}, "item", "`item` is missing"),
         (good | {"p": [{"sku": "a", "n": "two"}]}, "field", "`quantity` 'two' is not a number"),

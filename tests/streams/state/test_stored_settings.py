@@ -1,6 +1,6 @@
 import pytest
 
-from combk.streams.state.stored_settings import StoredSettings
+from combk.streams.state.stored_settings import StoredSettings, to_store
 
 SHOP = "--topic-prefix b-"
 
@@ -22,3 +22,11 @@ def test_names_for_events_add_up_but_do_not_change():
     assert stored.values["event_name"] == {"pv": "click", "buy": "order"}
     with pytest.raises(ValueError, match=r"combk settings (?=.*pv=impression)(?=.*buy=order)"):
         stored.merged({"event_name": {"pv": "impression"}}, {}, SHOP)
+
+
+def test_a_topics_mapping_is_stored_and_what_only_files_have_is_not():
+    given = {"format": "kuairand", "column": {"item": "cart.sku|sku", "stock": "Units"}, "k": 5}
+    stored = StoredSettings().merged(to_store(given), {}, SHOP)
+    assert stored.values == {"column": {"item": "cart.sku|sku"}}
+    with pytest.raises(ValueError, match=r"under --column 'item=cart.sku\|sku', not --column item=id\."):
+        stored.merged({"column": {"item": "id"}}, {}, SHOP)
