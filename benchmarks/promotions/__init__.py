@@ -1,0 +1,1 @@
+"""Pacing, promised shares, sell-outs and many shelves, all on simulated shoppers."""
