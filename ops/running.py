@@ -13,17 +13,22 @@ from ..streams.records.catalogue import Item
 from ..streams.selection.shop import Shop
 from ..streams.settings import Settings
 from ..streams.state.merchandising import Merchandising
-from ..streams.state.revisions import RevisionLog
+from ..streams.state.revisions import Revision, RevisionLog
 from ..streams.state.setup import Setup
 from .files.inputs import Inputs
 from .files.log.reader import Log
 
 
-def configure(engine: Engine, settings: Settings, inputs: Inputs, log: Log) -> Load:
-    """Put the given settings and files in place of the state's own, as a revision. Return that edit."""
-    load = _load(inputs, log.end)
-    engine.configure(_with_log(engine.setup, settings, inputs, log.catalogue), load, load.author)
-    return load
+def configure(
+    engine: Engine, settings: Settings, inputs: Inputs, log: Log
+) -> tuple[Revision | None, list[str]]:
+    """Put the given settings and files in place of the state's own.
+
+    Return the revision, and the items whose stock is no new count.
+    """
+    load, setup = _load(inputs, log.end), engine.setup
+    revision = engine.configure(_with_log(setup, settings, inputs, log.catalogue), load, load.author)
+    return revision, load.unchanged_stock(setup.catalogue)
 
 
 def fresh_setup(settings: Settings, inputs: Inputs, log: Log, until: float | None = None) -> Setup:

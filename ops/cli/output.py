@@ -91,13 +91,13 @@ def show_preview(
         click.echo(f"To approve exactly this set: combk shelf approve {name} --shelf {kset.shelf} --at {at}")
 
 
-def show_changes(title: str, changes: Iterable[str]) -> None:
-    click.echo("\n  ".join(map(printable, (title, *changes))))
+def show_changes(title: str, changes: Iterable[str], *, err: bool = False) -> None:
+    click.echo("\n  ".join(map(printable, (title, *changes))), err=err)
 
 
-def show_revised(revision: Revision | None) -> None:
+def show_revised(revision: Revision | None, *, err: bool = False) -> None:
     if revision:
-        show_changes(f"Revision {revision.number}: {revision.action}", revision.changes)
+        show_changes(f"Revision {revision.number}: {revision.action}", revision.changes, err=err)
     else:
         click.echo("Nothing changed.")
 

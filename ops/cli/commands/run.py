@@ -74,15 +74,18 @@ def command(
     from ...files.log.reader import read_log
     from ...running import configure, fold_log
     from ..account import show_account
-    from ..output import show_kset, warn_of_stock, warnings
+    from ..output import show_kset, show_revised, warn_of_stock, warnings
     from ..progress import progress_bars
 
     with progress_bars() as progress, Engine(state) as engine:
         with read_log(logs, reading, settings.ingest.period, progress) as events:
             show_account(events.account.lines())
-            inputs, before = read_inputs(files, reading, events), engine.setup.catalogue
+            inputs = read_inputs(files, reading, events)
             show_account(inputs.lines())
-            warn_of_stock(configure(engine, settings, inputs, events).unchanged_stock(before))
+            revision, unchanged = configure(engine, settings, inputs, events)
+            warn_of_stock(unchanged)
+            if revision and revision.number > 1:
+                show_revised(revision, err=True)
             for reason, count in fold_log(engine, events, progress).items():
                 log.info("left out %s events: %s", f"{count:,}", reason)
         if (inputs.rules or inputs.catalogue) and engine.setup.rules != ShopRules():
