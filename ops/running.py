@@ -70,7 +70,7 @@ def _load(inputs: Inputs, end: float) -> Load:
         catalogue=inputs.catalogue.changes if inputs.catalogue else None,
         rules=inputs.rules,
         replace=True,
-        counted_at=end if end > 0 else None,  # an empty log has no end
+        counted_at=end if end > 0 else 0,  # an empty log has no end
     )
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from ..records.catalogue_changes import examples
 from ..records.fields import field_key
-from ..records.rules import Campaign
+from ..records.rules import MAX_PLACES, Campaign
 from ..records.shelves import DEFAULT_SHELF
 from ..records.times import iso
 from ..selection.publication import build_snapshot
@@ -36,8 +36,12 @@ def refuse_clashes(shop: Shop) -> None:
                 f"the campaigns {first.name!r} and {second.name!r} both run on {shared[0]} at {iso(start)}, "
                 f"and disagree on {key}: change one, or their times"
             )
+    largest: dict[str, int] = {}
     for time, shelves in _moments(shop):
         for shelf in shelves:
+            largest[shelf.name] = max(largest.get(shelf.name, 0), shelf.settings.shelf.k)
+            if sum(largest.values()) > MAX_PLACES:
+                raise ValueError(f"the shelves' k add up to over {MAX_PLACES:,}: lower some")
             if shop.knows_shape(shelf) and (clash := _misfit(shelf)):
                 raise ValueError(f"{_where(shop, shelf, time)}{clash}")
 

@@ -34,13 +34,13 @@ class Load:
     replace: bool = False  # remove the items that are not given
     recount: bool = False  # a stock figure that has not changed is a new count too
     force: bool = False  # overwrite others' changes to the rules
-    counted_at: float | None = None  # of the stock figures, if not now
+    counted_at: float = 0.0  # of the stock figures, if that is later than now
 
     def __call__(self, shop: Shop, log: RevisionLog) -> Draft:
         after = before = shop.merchandising
         if self.catalogue:
             items = self.catalogue.applied_to(
-                before.catalogue, replace=self.replace, now=self.counted_at or shop.now
+                before.catalogue, replace=self.replace, now=max(self.counted_at, shop.now)
             )
             for name in self.unchanged_stock(before.catalogue):
                 items[name] = structs.replace(items[name], stock_time=before.catalogue[name].stock_time)

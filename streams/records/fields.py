@@ -12,6 +12,7 @@ from .catalogue import Item
 
 OWN_FIELDS = ("item", "name", "category", "price", "cost", "value", "stock", "currency", "link", "image")
 
+_REMEMBERED = 64  # columns: a request may name any field
 _TRUE = frozenset(("true", "yes", "y", "1", "x"))
 
 Values = tuple[str, ...]  # what one item has in one field: only `category` can hold several
@@ -94,6 +95,8 @@ class Fields:
 
     def _column(self, field: str) -> tuple[list[Values], Indices]:
         if (key := field_key(field)) not in self._columns:
+            if len(self._columns) >= _REMEMBERED:
+                self._columns.clear()
             known: dict[Values, int] = {}
             codes = [known.setdefault(values_of(item, key), len(known)) for item in self.items]
             self._columns[key] = list(known), np.array(codes, np.int64)

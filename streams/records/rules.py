@@ -16,6 +16,7 @@ RULES_KEY = b"rules"
 
 MAX_SHELVES = 32
 MAX_CAMPAIGNS = 100
+MAX_PLACES = 20_000  # the sum of the shelves' K, which the selector's memory follows
 MAX_FIELDS = 16  # in one `where`, `maximum_per` or `boost`
 MAX_RULES_BYTES = 900_000  # as JSON, so that they fit one Kafka record
 

@@ -251,6 +251,7 @@ def test_a_rule_that_matches_nothing_or_will_clash_is_named(shop, rules, warning
         ('campaigns = [{name = "A", k = 5}, {name = "B", k = 6}]', "'A' and 'B' both run on default"),
         ('campaigns = [{name = "A", shelves = ["mial"]}]', "no shelf 'mial'"),
         ('window.hide_bought = "30"', "needs a unit"),
+        ("shelves = {a = {k = 10_000}, b = {k = 10_000}}", "add up to over 20,000"),
         ("window.slot = {}", "the nearest is 'slots'"),
         ("".join(f"[shelves.s{n}]\n" for n in range(32)), "length <= 31"),
         (f"banned = {json.dumps([f'{n:060}' for n in range(15_000)])}", "over 900,000 bytes"),
