@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from ...streams.records.layouts import PLAIN, TRACKERS
 from ...streams.settings import Duration
+from ...streams.state.stored_settings import StoredSettings, to_store
 from ..files.reading import ReadOptions
 
 API_PORT = 8040
@@ -62,6 +63,7 @@ class EventFormat(EventNames, frozen=True):
             from ..files.columns import check_fields
 
             check_fields(ReadOptions(format=self.format, column=self.column))
+            StoredSettings(to_store(msgspec.structs.asdict(self))).decode([])  # before workers are given it
 
 
 class Token(msgspec.Struct, frozen=True):

@@ -110,7 +110,7 @@ def decode(records: Sequence[bytes | None], codes: Mapping[str, int]) -> Decoded
                 _check_integer_ids(event)
             time = event.time
             if not (isinstance(time, float) and 0 <= time <= MAX_TIME):  # epoch seconds save the call
-                time = time_of(time)
+                time = _time_of(time)
             if event.item is None and kind not in ITEMLESS and event.items != NO_ITEMS:
                 if (length := lines.add(event.items, kind)) or kind != REFUND:
                     lengths[len(events)] = length
@@ -255,12 +255,8 @@ def unframe(record: bytes) -> bytes:
 def _normalised_type(name: str | int, codes: Mapping[str, int]) -> int:
     kind = code_of(name, codes)
     if kind is None:
-        raise unknown_type(name)
+        raise RejectError("type", f"unknown `type` {name!r:.80}: {TYPE_HELP}")
     return kind
-
-
-def unknown_type(name: object) -> RejectError:
-    return RejectError("type", f"unknown `type` {name!r:.80}: {TYPE_HELP}")
 
 
 def _check_integer_ids(event: EventOrList) -> None:
@@ -270,7 +266,7 @@ def _check_integer_ids(event: EventOrList) -> None:
             raise RejectError(reason_for(name), f"`{name}` has more than {limit} digits")
 
 
-def time_of(written: str | float) -> float:
+def _time_of(written: str | float) -> float:
     try:
         time = seconds(written)
     except (ValueError, OverflowError):

@@ -39,7 +39,7 @@ class Step(NamedTuple):
         return f"{self.key}[{self.where}={self.equals}]" if self.where else self.key
 
     def accepts(self, value: object) -> bool:
-        text = "" if value is None else str(value)
+        text = str(value) if isinstance(value, str | int | float) else ""
         return text.startswith(self.equals[:-1]) if self.equals.endswith("*") else text == self.equals
 
 

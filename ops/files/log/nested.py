@@ -19,7 +19,8 @@ from ....streams.records.decoding import UNREADABLE
 from ....streams.records.events import IDENTIFY, NUMBER_FIELDS, TEXT_FIELDS
 from ....streams.records.layouts import TRACKERS
 from ....streams.records.lists import Numbers
-from ....streams.records.mapping import MAX_MAPPED_BYTES, EventMapping, Mapped
+from ....streams.records.mapped_events import Mapped
+from ....streams.records.mapping import MAX_MAPPED_BYTES, EventMapping
 from ....streams.records.paths import alternatives, spell
 from ..columns import CELL, Columns
 from ..reading import ReadOptions
@@ -115,7 +116,10 @@ class NestedStaging:
         for reject in decoded.rejects:
             self._rejects.add(reject.reason, source.name, int(lines[reject.position]), reject.detail)
         self._types.update(name for name in mapped.names.tolist() if type(name) is str)
-        self._skipped.update(str(name or "ignored")[:80] for name in mapped.names[adjusted["ignored"]])
+        self._skipped.update(
+            str(name)[:80] if type(name) in (str, int) else "ignored"
+            for name in mapped.names[adjusted["ignored"]]
+        )
         self._skipped.update([EMPTY] * len(adjusted["empty"]))
         for field, paths in mapping.paths.items():
             if used := {spell(path) for path in mapped.used.intersection(paths)}:
@@ -156,7 +160,7 @@ class NestedStaging:
         """Read as a flat file's cells whatever the `quick` parser cannot. Each query has a fixed cost."""
         values = quick(cells) if quick else np.full(len(cells), np.nan)
         if len(rest := np.flatnonzero(np.isnan(values))):
-            texts = self._db.from_arrow(pa.table({"text": [str(cells[at]) for at in rest.tolist()]}))
+            texts = self._db.from_arrow(pa.table({"text": [_as_text(cells[at]) for at in rest.tolist()]}))
             values[rest] = texts.project(f"({sql})::DOUBLE").to_arrow_table()[0].to_numpy()
         return values
 
@@ -176,6 +180,10 @@ def _blocks(source: Source) -> Iterator[tuple[list[bytes], float]]:
                 yield lines, raw.tell() / raw.size()
                 lines, size = [], 0
         yield lines, 1
+
+
+def _as_text(value: Any) -> str:
+    return str(value) if isinstance(value, str | int | float) else ""
 
 
 def _json(text: str | bytes | None) -> Any:

@@ -22,7 +22,9 @@ from .validation import COMPLETED, STAGED, error_sql, stage
 
 _CHUNK_BYTES = 2**25
 _KEY = ("time", "type", "user", "item", "id")  # what makes two rows equal, and the order of events
-_IDS = ('"user"', "item", "id", "previous")
+_IDS = ("user", "item", "id", "previous")
+_DAMAGED = r"\d([.,]\d+)?E\+\d\d|#([A-Z]+[!?]|DIV/0!)"  # rounded to 1.23457E+11, or a formula's error
+_DAMAGE_HELP = "has been damaged by a spreadsheet: export the file again, or open it with that column as text"
 _OTHERS = [each.name for each in FIELDS if each.name not in (*_KEY, "behaviour")] + ["behaviour"]
 _IDENTITY, _REST = (", ".join(map(identifier, names)) for names in (_KEY, _OTHERS))
 
@@ -57,8 +59,7 @@ class Staging:
                 progress("Reading", (number + done) / len(sources))
         if held:
             self._stage(held)
-        self._db.execute(f"""UPDATE staged SET {", ".join(f"{name} = clean_id({name})" for name in _IDS)}
-            WHERE {" OR ".join(f"{name} != clean_id({name})" for name in _IDS)}""")
+        self._mend_ids()
 
     def unmatched(self) -> list[str]:
         """Name each `--column` that matches nothing. Raise if that leaves a field of the log's own unread."""
@@ -150,6 +151,20 @@ class Staging:
     def _stage(self, tables: list[pa.Table]) -> None:
         cells = pa.concat_tables(tables, promote_options="default")
         self.types.update(stage(self._db, cells, self.reading, self.codes))
+
+    def _mend_ids(self) -> None:
+        """Undo a data frame's 101.0, and reject what a spreadsheet has damaged beyond repair."""
+        damaged = " ".join(
+            f"WHEN regexp_full_match({identifier(name)}, {literal(_DAMAGED)}) "
+            f"THEN {error_sql(name, identifier(name), _DAMAGE_HELP)}"
+            for name in _IDS
+        )
+        names = list(map(identifier, _IDS))
+        suspect = "suffix(@, '.0') OR suffix(@, '.00') OR contains(@, 'E+') OR prefix(@, '#')"
+        self._db.execute(f"""
+            UPDATE staged SET {", ".join(f"{name} = clean_id({name})" for name in names)},
+                error = coalesce(error, CASE {damaged} END)
+            WHERE {" OR ".join(suspect.replace("@", name) for name in names)}""")
 
     def _drop_repeated_links(self) -> None:
         """Trackers put both ids on every record. Keep the links that give an anonymous id another user."""

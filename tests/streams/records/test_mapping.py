@@ -1,6 +1,7 @@
 """A shop's own records, read by paths: on Kafka and from files alike."""
 
 import json
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -218,6 +219,22 @@ def test_our_own_records_may_share_the_topic(stored):
         *encoded([{"user": "u1", "time": NOON, "type": "forget"}]),
     ]
     assert dicts(decoded(records, **stored).events) == dicts(decoded(records).events)
+
+
+def test_a_bad_record_of_ours_is_not_taken_for_the_shops():
+    record = {"user": "u1", "item": "a", "time": NOON, "type": "ordr"}
+    assert [each.reason for each in decoded(encoded([record]), column={"type": "kind"}).rejects] == ["type"]
+
+
+@pytest.mark.parametrize("key", ["kind", "at", "tag", "sku"])
+def test_a_value_nested_to_any_depth_costs_only_its_record(key):
+    column = COLUMN | {"item": "sku", "time": "at", "user": "p[tag=x].uid"}
+    good = {"at": NOON, "sku": "a", "kind": "click", "p": {"tag": "x", "uid": "u1"}}
+    text = json.dumps(good | {key: "@", "p": good["p"] | {key: "@"}})
+    depths = range(sys.getrecursionlimit() - 200, sys.getrecursionlimit() + 5)
+    records = [text.replace('"@"', "[" * depth + "]" * depth) for depth in depths]
+    found = decoded(encoded([*records, good]), column=column)
+    assert (len(found.rejects), found.positions.tolist()) == (len(records), [len(records)])
 
 
 def test_a_trackers_other_events_are_ignored_even_under_our_names():

@@ -33,14 +33,14 @@ def table(tmp_path):
 
 
 def test_words_for_no_value_are_no_ids_and_whole_numbers_lose_their_point(table):
-    missing = ["NULL,a,", "\\N,a,", "undefined,a,", "u,(not set),", "u,#N/A,"]
+    missing = ["NULL,a,", "\\N,a,", "undefined,a,", "u,(not set),", "u,#N/A,", "1.23457E+11,a,", "u,#REF!,"]
     events, account = read(table("user,item,id", *missing, "Nan,7.10,(not set)", "NA,101.0,5.0", "3.0,007,"))
     assert events == [
         {"user": "3", "item": "007"},
         {"user": "NA", "item": "101", "id": "5"},
         {"user": "Nan", "item": "7.10"},
     ]
-    assert {reason: each.count for reason, each in account.rejects.items()} == {"user": 3, "item": 2}
+    assert {reason: each.count for reason, each in account.rejects.items()} == {"user": 4, "item": 3}
     assert [each[:25] for each in account.warnings] == ["1 events have the user NA"]
 
     records = [
