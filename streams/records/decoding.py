@@ -62,6 +62,7 @@ UNREADABLE = (RejectError, ListError, msgspec.DecodeError, UnicodeDecodeError, R
 _decode = msgspec.json.Decoder(EventOrList).decode
 _decode_type = msgspec.json.Decoder(_Typed).decode
 _FIELD_IN_ERROR = re.compile(r"(?:`\$\.|missing required field `)(\w+)")
+_BLANKED = ("id", "request", "shelf", "previous", "category")  # in which a word for no value is none
 _WORDS = NO_VALUE - {""}
 _MAX_LENGTHS = {field.name: field.max_length for field in FIELDS if field.max_length}
 _SHORT_RECORD = min(_MAX_LENGTHS.values())  # bytes: no field of such a record can be too long
@@ -133,25 +134,34 @@ def decode(records: Sequence[bytes | None], codes: Mapping[str, int]) -> Decoded
         columns, sources, from_zero = _expand(columns, lengths, lines)
         positions = positions[sources]
         adjusted["position"] = positions[from_zero].tolist()
-    return completed(Decoded(columns, positions, rejects, adjusted))
+    nameless = _stands_for_none(columns.user) & (columns.type != FORGET)  # release 0.1.0 stored such users
+    no_item = _stands_for_none(columns.item) & ~np.isin(columns.type, ITEMLESS)
+    return completed(
+        Decoded(columns, positions, rejects, adjusted),
+        (nameless, "user", f"`user` {NO_ID}"),
+        (no_item, "item", f"`item` {NO_ID}"),
+    )
 
 
-def completed(decoded: Decoded) -> Decoded:
-    """Apply the rules that depend on an event's type. One bad event costs its whole record."""
+def completed(decoded: Decoded, *faults: tuple[NDArray[np.bool_], str, str]) -> Decoded:
+    """Apply the rules that depend on an event's type. One bad event costs its whole record.
+
+    Each of the `faults` marks events that are known to be bad, with a reason and a detail.
+    """
     events, positions, adjusted = decoded.events, decoded.positions, decoded.adjusted
     kinds, quantity = events.type, events.quantity
     identifies, sales = kinds == IDENTIFY, np.isin(kinds, SALES)
     itemless, unnamed = np.isin(kinds, ITEMLESS), ~events.item.astype(bool)
     events.item[identifies], events.previous[~identifies] = "", None
-    for column in (events.id, events.request, events.shelf, events.previous, events.category):
-        column[_stands_for_none(column)] = None
-    whole = unnamed & (kinds == REFUND) & events.id.astype(bool)
-    nameless = _stands_for_none(events.user) & (kinds != FORGET)  # earlier releases stored such users
+    whole, unlinked = unnamed & (kinds == REFUND), identifies.copy()
+    whole[whole], unlinked[identifies] = (
+        events.id[whole].astype(bool),
+        ~events.previous[identifies].astype(bool),
+    )
     faults = (
-        (nameless, "user", f"`user` {NO_ID}"),
-        (_stands_for_none(events.item, _WORDS) & ~itemless, "item", f"`item` {NO_ID}"),
+        *faults,
         (unnamed & ~itemless & ~whole, "item", "`item` is missing"),
-        (identifies & ~events.previous.astype(bool), "user", NO_PREVIOUS),
+        (unlinked, "user", NO_PREVIOUS),
         (sales & (quantity == 0), "field", NO_UNITS),
     )
     refused = {
@@ -177,11 +187,11 @@ def completed(decoded: Decoded) -> Decoded:
     )
 
 
-def _stands_for_none(texts: Objects, words: frozenset[str] = NO_VALUE) -> NDArray[np.bool_]:
+def _stands_for_none(texts: Objects) -> NDArray[np.bool_]:
     values = texts.tolist()
-    if words.isdisjoint(values):
+    if _WORDS.isdisjoint(values):
         return np.zeros(len(values), bool)
-    return np.fromiter(map(words.__contains__, values), bool, len(values))
+    return np.fromiter(map(_WORDS.__contains__, values), bool, len(values))
 
 
 def count_reasons(rejects: Sequence[Reject]) -> Counter[str]:
@@ -300,6 +310,8 @@ def _columns(events: list[EventOrList], times: list[float], kinds: list[int]) ->
         types = set(map(type, values))
         if int in types:  # a JSON integer is the same id as its digits
             values = [str(value) if type(value) is int else value for value in values]
+        if field.name in _BLANKED and not NO_VALUE.isdisjoint(values):
+            values = [None if value in NO_VALUE else value for value in values]
         if field.name == "item" and type(None) in types:
             values = [value or "" for value in values]
         columns[field.name] = (

@@ -86,7 +86,10 @@ class Lines:
         return len(lines)
 
     def texts(self, name: str) -> list[str | None]:
-        return [each if each is None else str(each) for each in map(attrgetter(name), self._lines)]
+        return [
+            None if each is None or each in NO_VALUE else str(each)
+            for each in map(attrgetter(name), self._lines)
+        ]
 
     def behaviours(self) -> list[Behaviour | None]:
         return [line.behaviour for line in self._lines]

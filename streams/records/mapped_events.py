@@ -117,7 +117,7 @@ class BatchReader:
         columns = {name: values for name, (values, _) in read.items() if values is not None}
         absent = np.empty(len(rows), object)
         anonymous = columns.pop("anonymous", absent)
-        columns["user"] = users = _or(columns.get("user", absent), anonymous)
+        columns["user"] = users = _or(columns["user"], anonymous) if "user" in columns else anonymous
         columns["item"] = _or(columns.get("item", absent), "")
         columns.setdefault("time", np.full(len(rows), np.nan))
         if self._links and (kinds == IDENTIFY).any():  # with one id, it is ignored as `previous == user`

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -79,7 +80,10 @@ class Shape:
 
     def column(self, values: Sequence[Any], key: str) -> Sequence[Any]:
         """Read a key of decoded values. Those that are no objects give None."""
-        return list(map(getattr, values, repeat(self.attributes[key]), repeat(None)))
+        try:
+            return list(map(attrgetter(self.attributes[key]), values))
+        except AttributeError:
+            return list(map(getattr, values, repeat(self.attributes[key]), repeat(None)))
 
     @cached_property
     def struct(self) -> Any:
@@ -165,7 +169,7 @@ class Batch:
                 return
             depth = _shared(path, holder)
             above = self._ancestors(holder, depth, rows[left])
-            opens = np.diff(above, prepend=-1) != 0
+            opens = np.append(True, above[1:] != above[:-1])
             values = self._under(path, depth, above[opens])
             if (present := _present(values)).any():
                 self.used.add(path)

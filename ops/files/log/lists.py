@@ -29,12 +29,11 @@ def expand(rows: pa.Table, encode: Callable[[Behaviour], bytes | None]) -> pa.Ta
     rows = _with(rows.drop_columns("items"), error=errors, skipped=skipped)
     records = np.arange(len(rows)).repeat(lengths)
     events = rows.take(records)
-    categories = [each or None for each in lines.texts("category")]
     behaviours = [encode(each) if each else None for each in lines.behaviours()]
     events = _with(
         events,
         item=lines.texts("item"),
-        category=pc.coalesce(pa.array(categories, pa.string()), events["category"]),
+        category=pc.coalesce(pa.array(lines.texts("category"), pa.string()), events["category"]),
         behaviour=pc.coalesce(pa.array(behaviours, pa.string()), events["behaviour"]),
     )
     return pa.concat_tables([with_lines(events, records, lines.numbers()), rows.filter(lengths == 0)])
