@@ -139,11 +139,12 @@ class PartitionTask:
         if fetch.end == fetch.start:
             return
         self._waiting.append(fetch)
-        values = b"".join([record.value or b"" for record in fetch.records])
-        self._bytes += len(values)
-        # A list gives an event for each item. Braces and commas bound their number without decoding it.
-        self._events += max(len(fetch.records), values.count(b"{"))
-        self._events += values.count(b",") if _LIST_OF_IDS.search(values) else 0
+        values = [record.value or b"" for record in fetch.records]
+        self._bytes += sum(map(len, values))
+        if fetch.topic != SERVED and self._context.settings_view.stored.has_tracker:
+            self._events += len(values)  # its items are so long that FULL_BYTES bounds them
+        else:
+            self._events += _most_events(values)
         if self._bytes >= FULL_BYTES or self._events >= FULL_EVENTS:
             self._context.consumer.paused.add(self.number)
             self._due.set()
@@ -328,3 +329,9 @@ def _assignments(groups: dict[str, int | None], broadcast: Broadcast) -> list[Ou
 
 def _restore_rows(local: LocalStore, batch: RecordBatch) -> None:
     local.write(dict(changelog_rows(batch)), batch.records[-1].offset + 1, whole=False)
+
+
+def _most_events(values: list[bytes]) -> int:
+    """A list gives an event for each item. Braces and commas bound their number without decoding it."""
+    text = b"".join(values)
+    return max(len(values), text.count(b"{")) + (text.count(b",") if _LIST_OF_IDS.search(text) else 0)
