@@ -116,6 +116,9 @@ class Store:
         """Rewrite the files, so that deleted and overwritten rows leave the disk."""
         with self._plain_errors():
             self._db.compact_range(None, None)
+            # The manifest names the first and last key of each file that there has been since it was opened.
+            self._db.close()
+            self._db = Rdict(str(self._path), _options())
 
     def close(self) -> None:
         # Closing flushes the memtable, which the write-ahead log or the changelog can give again.
