@@ -56,8 +56,5 @@ class UsersView:
             self.damaged = True
         return list(ids), [None] * len(ids)
 
-    def get(self, user: str) -> bytes | None:
-        return self.resolve([user])[1][0]
-
     def ids(self) -> Iterator[str]:
         return user_ids(self._store) if self._store else iter(())

@@ -16,6 +16,7 @@ from combk.streams.kafka.partitioner import partitions_of
 from combk.streams.records.times import iso
 from combk.streams.settings import Settings
 from combk.streams.state import chunks, store
+from combk.streams.state.identities import Link
 from combk.streams.state.setup import Setup
 from combk.streams.state.users import UserStates
 from tests.support.shops import tastes
@@ -85,6 +86,15 @@ def test_a_ban_made_while_the_api_was_frozen_holds_from_its_first_answer(shop, s
     write(shop, "rules", {b"rules": json.dumps({"banned": [banned]}).encode()})
     api.process.send_signal(signal.SIGCONT)
     assert banned not in window(api, "stranger")["items"]
+
+
+def test_a_window_under_an_anonymous_id_is_that_of_its_user(shop, start, live):
+    write(shop, "changelog", {store.LINK + f"of-{user}".encode(): pack(Link(user, 0.0)) for user in USERS})
+    api = start("api")
+    api.wait(api.ready)
+    for user in USERS:
+        assert window(api, f"of-{user}") == window(api, user) | {"user": f"of-{user}"}
+    assert window(api, f"of-{USERS[0]}")["known"]
 
 
 def test_a_starting_api_never_knows_a_forgotten_user(shop, start, live, engine):

@@ -60,7 +60,10 @@ def test_any_topic_is_read_once_through_restarts_and_growth_and_never_altered(sh
     assert sum(end.offset for end in ends.values()) == 241
     found = admin.describe_configs([ConfigResource("TOPIC", name)], config_filter="modified")["topic"][name]
     assert {key: found[key]["value"] for key in settings} == settings
-    assert json.loads(combk("settings", "--json", *shop.flags.split()))["events_topic"] == name
+    stored = (
+        combk("settings", "--json", *shop.flags.split(), *flag) for flag in ([], ["--events-topic", ""])
+    )
+    assert [json.loads(each)["events_topic"] or None for each in stored] == [name, None]
 
 
 @pytest.mark.parametrize("command", ["worker", "settings"])
