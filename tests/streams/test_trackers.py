@@ -4,6 +4,13 @@ import json
 
 import pytest
 
+from combk.models.data.sample import no_progress
+from combk.ops.files.log.reader import read_log
+from combk.ops.files.reading import ReadOptions
+from combk.ops.running import fold_log
+from combk.streams.embedded import Engine
+from combk.streams.settings import Settings
+from combk.streams.state.setup import Setup
 from combk.streams.state.stored_settings import StoredSettings
 from tests.support import trackers
 from tests.support.cli import combk
@@ -19,7 +26,8 @@ TRACKERS = ["segment", "ga4", "snowplow"]
 def kset_from_file(folder, name):
     log = trackers.save(folder / "log", trackers.written(name, ACTIONS))
     kset = json.loads(combk("run", log, "--format", name, "--state", folder / "state", "--json", *SHELF))
-    return {key: kset[key] for key in ("items", "default_window", "value", "events")}
+    assert not kset["fallback"]
+    return {key: kset[key] for key in ("items", "groups", "value", "events")}
 
 
 @pytest.fixture(scope="module")
@@ -48,16 +56,23 @@ def test_through_the_router_with_no_key(tmp_path):
         assert folded(name) == expected, name
 
 
-def test_on_kafka(plain, shop, start):
+def test_on_kafka(shop, start, tmp_path):
+    """With no trainer, the K-set is the trending items, as is that of an engine that has not trained."""
+    path = trackers.save(tmp_path / "log", trackers.written("plain", ACTIONS))
+    with Engine(tmp_path / "embedded") as engine, read_log([path], ReadOptions(), 3600) as log:
+        engine.configure(Setup(Settings.of(k=3, w=2)))
+        fold_log(engine, log, no_progress)
+        expected, counters = engine.select(), engine.aggregates().counters
+
     worker = start("worker", "--format", "segment", "--checkpoint", "100ms")
-    selector = start("selector", "--interval", "300ms", *SHELF)
     send(shop, "events", [{"value": each, "partition": 0} for each in trackers.written("segment", ACTIONS)])
-
-    def caught_up():
-        kset = json.loads(table(shop, "kset").get(b"kset", b"{}"))
-        return kset.get("events") == plain["events"] and set(kset["items"]) == set(plain["items"])
-
-    wait(caught_up, worker, selector)
+    for kind in ("impression", "click", "order", "refund"):
+        count = counters[f"events/{kind}"]
+        worker.wait(lambda kind=kind, count=count: worker.metric("combk_events_total", type=kind) == count)
+    worker.wait(lambda: worker.metric("combk_sign_ins_total") == counters["sign_ins"])
+    selector = start("selector", "--interval", "300ms", "--k", 3, "--w", 2)
+    kset = json.loads(wait(lambda: table(shop, "kset").get(b"kset"), worker, selector))
+    assert sorted(kset["items"]) == sorted(expected.items) == ["sku6", "sku8", "sku9"]
     assert not read(shop, "dead-letters")
     env = {"COMBK_BROKER": shop.broker, "COMBK_TOPIC_PREFIX": shop.topic_prefix}
     assert "runs under --format segment, not --format ga4" in combk(
