@@ -23,6 +23,7 @@ RUN combk simulate --periods 1 --users 30 | combk run - --state fallback --k 5 -
 RUN combk simulate tiny.csv --periods 6 --users 300 --items 200 --impressions
 RUN combk run tiny.csv --state tiny --k 50 --w 5 --groups 8 && combk window --state tiny u1
 RUN python -c "from combk.streams.kafka import partitioner; partitioner.partitions_of(['u'], 1)"
+RUN python -c "from combk.streams.ingest import warm_up; warm_up.warm_up()"
 RUN python -c "from combk.streams.services import selector, trainer; import combk.streams.services.api.service, combk.streams.services.worker.service"
 
 # `--user` may name any uid, with no passwd entry. It needs a home for the state and the token, and numba ignores

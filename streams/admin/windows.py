@@ -15,7 +15,7 @@ def windows_of(
     """Return batches of ids, each with their windows."""
     shelf, broadcast, remaining = serving.shop.shelf(name), serving.broadcast, iter(ids)
     if shelf.live:
-        broadcast = broadcast.apply(shelf.live.without(shelf.withdrawn()))
+        broadcast = broadcast.apply(shelf.live.lapsed(shelf.standing().rules).without(shelf.withdrawn()))
     policy = broadcast.policy_of(name)
     batches = iter(lambda: list(islice(remaining, _BATCH)), [])
     return ((batch, window_items(policy, Users.of(*serving.users.resolve(batch)))) for batch in batches)

@@ -28,6 +28,7 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     currency: str | None = None  # of `price`
     link: str | None = None
     image: str | None = None
+    regular_price: Amount | None = None  # where `price` is that of a sale
 
     def unavailable(self, now: float) -> str | None:
         """Say why the item cannot be promoted at `now`, if it cannot, whatever its stock."""

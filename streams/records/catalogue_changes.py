@@ -19,6 +19,7 @@ class CatalogueChanges(msgspec.Struct, frozen=True):
     """For each item, the fields of `Item` that are given. The others stay as they are.
 
     A field's default, such as None, clears it. `features` merge by name, and None removes one.
+    A `regular_price` of UNSET says that `price` is a sale's (None: no sale), beside the one already held.
     """
 
     items: dict[str, dict[str, Any]] = {}
@@ -34,6 +35,12 @@ class CatalogueChanges(msgspec.Struct, frozen=True):
             if "features" in given:
                 merged = item.features | given["features"]
                 fields["features"] = {key: value for key, value in merged.items() if value is not None}
+            if given.get("regular_price") is msgspec.UNSET:
+                regular, sale = item.regular_price or item.price, given["price"]
+                fields |= {"price": sale or regular, "regular_price": regular if sale else None}
+                fields["currency"] = given.get("currency") or item.currency
+            elif "price" in given:
+                fields.setdefault("regular_price", None)
             if "stock" in given:
                 fields["stock_time"] = None if given["stock"] is None else given.get("stock_time") or counted
             changed[name] = with_fields(item, **fields)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from ...models.arrays import Indices
 from ...solver import Quota, Rules, RulesError, largest_k, solve
@@ -30,6 +31,11 @@ class Choice:
 
 def choose(problem: SelectionProblem, shelf: Shelf) -> Choice:
     """Find the best K-set. If the rules clash, keep what is still eligible of the live one."""
+    if shelf.kset and shelf.kset.fallback and problem.model_version is not None:  # no set to be loyal to
+        shelf = replace(
+            shelf,
+            eligibility=replace(shelf.eligibility, rules=structs.replace(shelf.rules, max_changes=None)),
+        )
     try:
         choice = _solve(problem, shelf, exploring=_exploring(problem, shelf))
     except RulesError as error:

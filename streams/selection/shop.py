@@ -83,14 +83,25 @@ class Shelf:
         return self._arrivals + [Arrival(self.eligibility.now, count)] * (count > 0)
 
     def standing(self) -> "Shelf":
-        """The shelf between two solves. A new ban acts at once, and other new rules wait for a solve."""
+        """The shelf between two solves.
+
+        A new ban acts at once, and so does the end of a pin, a slot or a share. Other rules wait for a solve.
+        """
         if (live := self.live) is None:
             return self
-        rules = structs.replace(live.rules, banned=self.rules.banned)
+        then, now = live.rules, self.rules
+        window = structs.replace(
+            then.window,
+            slots=dict(then.window.slots.items() & now.window.slots.items()),
+            shares={item: share for item, share in then.window.shares.items() if item in now.window.shares},
+        )
+        pinned = tuple(filter(set(now.pinned).__contains__, then.pinned))
+        rules = structs.replace(then, banned=now.banned, pinned=pinned, window=window)
         listed = self.eligibility.listed if live.is_range else None
         categories = self.eligibility.categories or live.categories
         eligibility = replace(self.eligibility, rules=rules, listed=listed, categories=categories)
-        return replace(self, eligibility=eligibility, settings=live.settings, campaigns=live.kset.campaigns)
+        campaigns = [name for name in live.kset.campaigns if name in self.campaigns]
+        return replace(self, eligibility=eligibility, settings=live.settings, campaigns=campaigns)
 
     def withdrawn(self) -> set[str]:
         """The live items that cannot wait for the next solve."""

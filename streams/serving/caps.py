@@ -14,6 +14,7 @@ from ..records.fields import Fields
 EMPTY = -1  # no group; and in a window, a place that no item may fill
 
 _REMEMBERED = 1024  # sets of allowed items, each with the most of them that fit
+_TIE_BREAK = 1e-13  # of a priority
 _URGENT = 2  # items of a row that the exact solver is asked to keep
 
 
@@ -89,7 +90,8 @@ class Caps(msgspec.Struct, frozen=True, dict=True):
         `fixed` is (rows, places), with EMPTY in each open place. The result has its shape, and ends in EMPTY.
         An item with a priority above `urgent` is worth giving up any others for, though not a place.
         """
-        order, picked = np.argsort(-priority, axis=1, kind="stable"), np.full(fixed.shape, EMPTY)
+        ties = _TIE_BREAK * np.arange(len(self))  # a stable sort takes several times as long
+        order, picked = np.argsort(ties - priority, axis=1), np.full(fixed.shape, EMPTY)
         _pick(order, allowed, fixed, self.groups, self.limits, picked)
         if self.groups.shape[1] > 1:  # where groups overlap, the best first can leave no room for the rest
             counts = np.count_nonzero(picked != EMPTY, axis=1)
@@ -123,7 +125,8 @@ class Caps(msgspec.Struct, frozen=True, dict=True):
         result = milp(-gains, constraints=limits, integrality=1, bounds=(0, 1), options={"mip_rel_gap": 0})
         if len(self._solved) >= _REMEMBERED:
             self._solved.clear()
-        return self._solved.setdefault(key, columns[result.x > 0.5])
+        self._solved[key] = chosen = np.extract(result.x > 0.5, columns)
+        return chosen
 
     @cached_property
     def _solved(self) -> dict[bytes, Indices]:

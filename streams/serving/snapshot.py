@@ -139,6 +139,21 @@ class ServingSnapshot(msgspec.Struct, frozen=True, kw_only=True):
     promised: dict[str, Promised] = {}
     undo: int = 0  # the latest undo that it has followed
 
+    def lapsed(self, rules: ShelfRules) -> "ServingSnapshot":
+        """The same version under rules that have lost some of its pins, slots or shares."""
+        plan, items = self.scored.plan, self.kset.items
+        if plan is None or (rules.pinned, rules.window) == (self.rules.pinned, self.rules.window):
+            return self
+        places = np.isin(np.arange(len(plan.slots)) + 1, list(rules.window.slots))
+        promises, owed = plan.promises, {*rules.pinned, *rules.window.shares}
+        if promises:
+            kept = np.flatnonzero([items[column] in owed for column in promises.columns])
+            promises = promises.take(kept, promises.columns[kept]) if len(kept) else None
+        plan = structs.replace(plan, slots=np.where(places, plan.slots, EMPTY), promises=promises)
+        scored = structs.replace(self.scored, plan=plan)
+        kset = structs.replace(self.kset, **scored.group_windows(self.kset.w, self.kset.exploring))
+        return structs.replace(self, kset=kset, scored=scored, rules=rules)
+
     def without(self, dropped: Collection[str]) -> "ServingSnapshot":
         """The same version less some items. The K-set is then short, and its windows close the gaps."""
         if not dropped:

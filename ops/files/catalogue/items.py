@@ -7,6 +7,8 @@ from itertools import repeat
 from math import inf
 from typing import Any
 
+from msgspec import UNSET
+
 from ....streams.records.catalogue import Item
 from ....streams.records.catalogue_changes import counted, examples
 from ..columns import plain
@@ -24,7 +26,7 @@ from .variants import Fields
 _SETS = {
     "category": ("category", "categories"),
     "price": ("price", "currency"),
-    "sale_price": ("price", "currency"),
+    "sale_price": ("price", "regular_price", "currency"),
     "sale_start": ("start",),
     "sale_end": ("end",),
     "sale_dates": ("start", "end"),
@@ -151,6 +153,8 @@ def _apply_sales(values: dict[str, list[Any]]) -> list[str | None] | None:
             values[name] = [tightest(own or date, date) if date and on else own for own, date, on in rows]
     if sale:
         regular = values.get("price", [None] * len(sale))
+        held = (usual if offer else None for offer, usual in zip(sale, regular, strict=True))
+        values["regular_price"] = list(held) if "price" in values else [UNSET] * len(sale)
         values["price"] = [offer or usual for offer, usual in zip(sale, regular, strict=True)]
         deals = [offer and offer < (usual or inf) for offer, usual in zip(sale, regular, strict=True)]
     elif former and "price" in values:

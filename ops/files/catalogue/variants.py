@@ -98,7 +98,9 @@ def joined(variants: Sequence[Fields]) -> Fields:
     stocked = [each for each in offered if each.get("stock") is None or each["stock"] > 0] or offered
     cheapest = min(stocked, key=lambda each: (each.get("price") is None, each.get("price")))
     item = variants[0] | {
-        name: cheapest[name] for name in ("price", "currency", "available") if name in cheapest
+        name: cheapest[name]
+        for name in ("price", "regular_price", "currency", "available")
+        if name in cheapest
     }
     for name, rows, combine in (
         ("stock", offered, lambda counts: sum(max(count, 0.0) for count in counts)),
@@ -120,7 +122,7 @@ def joined(variants: Sequence[Fields]) -> Fields:
 def with_variations(product: Fields, variations: Sequence[Fields]) -> Fields:
     """A product that has a row of its own, with what only its variations say."""
     whole = joined(variations)
-    said = ("price", "currency", "stock", "start", "end")
+    said = ("price", "regular_price", "currency", "stock", "start", "end")
     product = product | {name: whole[name] for name in said if name in whole and product.get(name) is None}
     if "available" in whole:
         product["available"] = whole["available"]

@@ -16,6 +16,7 @@ class Details(msgspec.Struct, frozen=True, gc=False):
     item: str
     name: str | None
     price: float | None
+    regular_price: Annotated[float | None, Meta(description="Where `price` is that of a sale.")]
     currency: str | None
     link: str | None
     image: str | None

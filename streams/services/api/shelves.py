@@ -38,11 +38,8 @@ class ServedShelf:
         return self.broadcast.policy_of(query.shelf, Request(query.n, allowed))
 
     def details(self, items: list[str]) -> list[Details]:
-        entries = self.eligibility.fields(items).items
-        return [
-            Details(each.item, each.name, each.price, each.currency, each.link, each.image)
-            for each in entries
-        ]
+        entries, names = self.eligibility.fields(items).items, Details.__struct_fields__
+        return [Details(*(getattr(entry, name) for name in names)) for entry in entries]
 
     @cached_property
     def _fields(self) -> Fields:
@@ -90,11 +87,15 @@ class ServedShelves:
             stock=self._stock.levels(merchandising.catalogue, self._sales),
         )
         shelf = shop.shelf(name)
-        dropped = shelf.withdrawn()
-        unchanged = served and served.source is latest and served.dropped == dropped
-        broadcast = served.broadcast if served and unchanged else latest.apply(live.without(dropped))
-        served = ServedShelf(
-            latest, dropped, broadcast, broadcast.snapshots[name], shelf.standing().eligibility
-        )
+        dropped, eligibility = shelf.withdrawn(), shelf.standing().eligibility
+        if (
+            served
+            and served.source is latest
+            and (served.dropped, served.eligibility.rules) == (dropped, eligibility.rules)
+        ):
+            broadcast = served.broadcast
+        else:
+            broadcast = latest.apply(live.lapsed(eligibility.rules).without(dropped))
+        served = ServedShelf(latest, dropped, broadcast, broadcast.snapshots[name], eligibility)
         self._served[name], self._checked[name] = served, (revisions, shop.next_change())
         return served

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from ...ingest.warm_up import warm_up
 from ...kafka.batch_consumer import BatchConsumer
 from ...kafka.external_consumer import ExternalConsumer
 from ...kafka.fetching import Fetch
@@ -62,6 +63,7 @@ class Worker:
         gc.set_threshold(200_000)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._views.run())
+            await self._context.call(warm_up)
             while not self._views.caught_up():
                 await asyncio.sleep(0.05)
             tasks.create_task(self._context.consumer.run(self._changed.set, self._on_fetch))

@@ -6,13 +6,15 @@ from collections import Counter
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from msgspec import structs
 
 from combk.ops.cli.main import main
 from combk.streams.embedded import Engine
+from combk.streams.records.rules import ShopRules
 from combk.streams.records.times import iso
 from combk.streams.state import revisions
 from tests.support.deals import BOUGHT, CATALOGUE
-from tests.support.shops import HOUR, START, as_csv, events
+from tests.support.shops import HOUR, START, as_csv, events, tastes
 
 NOW = START + 6 * HOUR
 SATURDAY, MONDAY = iso(NOW + 48 * HOUR), iso(NOW + 96 * HOUR)
@@ -296,3 +298,25 @@ def test_every_window_can_be_exported_as_a_table(shop, tmp_path):
     ]
     assert (tmp_path / "all.jsonl").read_text() == shop("window", "--all")
     assert len(shown) == 300
+
+
+def test_a_campaigns_slots_and_shares_lapse_at_its_end_with_no_solve(shop):
+    window = 'window = {slots = {1 = "k3-14"}, shares = {"k2-14" = 0.9}}'
+    shop.rules(f'k = 24\n[[campaigns]]\nname = "Flash"\nend = {iso(NOW + 60)}\n{window}')
+    during = Counter(item for window in windows(shop).values() for item in window)
+    with Engine(shop.state) as engine:
+        engine.fold(events(("u1", "k1-0", 6 * HOUR + 60)))
+    after = Counter(item for window in windows(shop).values() for item in window)
+    assert (during["k3-14"], during["k2-14"] > 250) == (300, True)
+    assert after["k3-14"] + after["k2-14"] < 30
+
+
+def test_the_first_model_is_not_held_to_the_fallbacks_items(shop, tmp_path):
+    with Engine(shop.state, read_only=True) as trained, Engine(tmp_path / "new") as engine:
+        engine.configure(structs.replace(trained.setup, rules=ShopRules(max_changes=0)))
+        engine.fold(events(*((f"u{n}", f"k0-{3 + n % 12}", 0) for n in range(24))))
+        fallback = set(engine.select().items)
+        engine.fold(tastes())
+        assert set(engine.select().items) == fallback
+        engine.set_models(trained.broadcast.models)
+        assert len(set(engine.select().items) - fallback) > 8

@@ -44,7 +44,7 @@ def engine(tmp_path_factory):
 
 def shelf_of(engine, catalogue=(), previous=(), settings=SETTINGS, **rules):
     live = engine.broadcast.snapshot
-    kset = SimpleNamespace(items=list(previous), version=1, exploring=[])
+    kset = SimpleNamespace(items=list(previous), version=1, exploring=[], fallback=False)
     eligibility = Eligibility(
         {item.item: item for item in catalogue},
         ShelfRules(**rules),

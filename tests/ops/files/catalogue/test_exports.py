@@ -191,6 +191,7 @@ def test_merchant_center(read, form):
         'Tee 12"',
         "Clothes > Shirts",
         price=17,
+        regular_price=19,
         currency="USD",
         start=datetime(2026, 2, 28, 23, tzinfo=UTC),
         end=datetime(2026, 3, 7, 22, 59, tzinfo=UTC),

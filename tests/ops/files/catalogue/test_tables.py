@@ -102,6 +102,19 @@ def test_a_deal_price_makes_a_deal_between_its_dates(read):
     assert items["b"] == Item("b", features={"deal": "false"})
 
 
+def test_a_deal_price_leaves_the_regular_one_to_come_back(read):
+    catalogue = {name: Item(name, price=20, currency="EUR") for name in "ab"}
+    for sheet, prices in (
+        ("a,5\nb,", [(5, 20), (20, None)]),
+        ("a,4", [(4, 20), (20, None)]),
+        ("a,", [(20, None)] * 2),
+    ):
+        catalogue = read(f"item,Deal price\n{sheet}\n").changes.applied_to(catalogue, replace=False, now=0)
+        assert [(each.price, each.regular_price, each.currency) for each in catalogue.values()] == [
+            (*pair, "EUR") for pair in prices
+        ]
+
+
 def test_every_column_that_takes_an_item_off_sale_counts(read):
     text = "item,Active,Web shop,Hidden\na,no,in stock,\nb,yes,sold out,\nc,yes,in stock,yes\nd,yes,,no\n"
     items = read(text, column={"available": "Web shop"}).items(0)
