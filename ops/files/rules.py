@@ -1,5 +1,6 @@
 """Reads and writes a rules file."""
 
+import re
 import tomllib
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -17,6 +18,17 @@ from .columns import plain
 
 _KEYS = {*ShopRules.__struct_fields__, *Campaign.__struct_fields__, *WindowRules.__struct_fields__}
 _LISTS = ("pinned", "banned")
+_EXAMPLES = {
+    "shares": "shares = {sku4 = 0.2}",
+    "slots": 'slots = {1 = "sku9"}',
+    "hide_bought": 'hide_bought = "30d"',
+    "maximum_per": "maximum_per = {brand = 3}",
+    "boost": "boost = {category = {toys = 1.5}}",
+    "where": 'where = {brand = ["Acme"], price = {max = 20}}',
+    "campaigns": "[[campaigns]], with two brackets on each side and a name below",
+    "start": "start = 2027-01-09T08:00:00+01:00",
+    "end": "end = 2027-01-10",
+}
 
 
 def read_rules(path: str | Path) -> RulesFile:
@@ -38,10 +50,7 @@ def read_rules(path: str | Path) -> RulesFile:
         quotes = ", and has curly quotes: use straight ones" if set("“”‘’") & set(data.decode()) else ""  # noqa: RUF001
         raise ValueError(f"{path} is not TOML{quotes}: {error}") from None
     except ValueError as error:
-        unknown = str(error).partition("unknown field `")[2].partition("`")[0]
-        hint = nearest(unknown, _KEYS - {unknown}) if unknown not in _KEYS else ""
-        known = f". The rules are {', '.join(ShopRules.__struct_fields__)}" if unknown else ""
-        raise ValueError(f"{path}: {error}{hint if unknown else ''}{known}") from None
+        raise ValueError(f"{path}: {error}{_remedy(str(error))}") from None
     if len(stored) > MAX_RULES_BYTES:
         raise ValueError(too_large)
     return RulesFile(rules, str(Path(path).absolute()), revision)
@@ -66,6 +75,18 @@ def rules_account(rules: ShopRules) -> list[str]:
         )
         lines.append(f"{each.name!r} runs on {', '.join(each.shelves)}{start}{end}")
     return lines
+
+
+def _remedy(error: str) -> str:
+    if unknown := error.partition("unknown field `")[2].partition("`")[0]:
+        hint = "" if unknown in _KEYS else nearest(unknown, _KEYS)
+        return f"{hint}. The rules are {', '.join(ShopRules.__struct_fields__)}"
+    keys = (
+        re.findall(r"\w+", error.partition(" - at `$")[2])
+        if error.startswith(("Expected", "Invalid"))
+        else ()
+    )
+    return next((f": write it as {_EXAMPLES[key]}" for key in reversed(keys) if key in _EXAMPLES), "")
 
 
 def _part(table: Any) -> Any:

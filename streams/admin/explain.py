@@ -144,6 +144,9 @@ def _reason(about: Explanation, kset: KSet, shelf: Shelf, swappable: bool, gain:
     if shelf.override is not None:
         held = "among" if about.selected else "not among"
         return f"the shelf is in {shelf.control.mode} mode, and it is {held} the items held"
+    if swappable and gain > 0 and shelf.changes_left == 0:
+        better = "a replacement would add more" if about.selected else "it would add more than a live item"
+        return f"{better}, but this period's max_changes are spent"
     if about.selected:
         if kset.items.index(item) in kset.exploring:
             return "it is being explored, having had few showings"

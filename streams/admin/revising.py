@@ -136,7 +136,7 @@ def _control_changes(before: Control, after: Control) -> Iterator[str]:
         yield f"holds {counted(len(after.items), 'item')}"
     for each in after.approvals:
         if each not in before.approvals:
-            yield f"{counted(len(each.items), 'item')} approved from {iso(each.start)}"
+            yield f"{counted(len(each.items), 'item')} approved for {iso(each.start)}"
     for each in before.approvals:
         if each not in after.approvals and each.items != after.items:
-            yield f"the approval from {iso(each.start)} ends"
+            yield f"the approval for {iso(each.start)} is dropped"

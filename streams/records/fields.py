@@ -10,7 +10,8 @@ import numpy as np
 from ...models.arrays import Indices, Mask
 from .catalogue import Item
 
-OWN_FIELDS = ("item", "name", "category", "price", "cost", "value", "stock", "currency", "link", "image")
+NUMBER_FIELDS = ("price", "cost", "value", "stock")
+OWN_FIELDS = ("item", "name", "category", *NUMBER_FIELDS, "currency", "link", "image")
 
 _REMEMBERED = 64  # columns: a request may name any field
 _TRUE = frozenset(("true", "yes", "y", "1", "x"))

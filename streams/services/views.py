@@ -13,6 +13,7 @@ from ...models.codec import unpack
 from ..kafka.reader import Record, RecordBatch
 from ..records.catalogue import Item
 from ..records.control import CONTROL_KEY, RANGE_KEY, Control, control_1_to_2
+from ..records.fields import field_key
 from ..records.rules import RULES_KEY, ShopRules, rules_of
 from ..records.shelves import DEFAULT_SHELF
 from ..records.topics import (
@@ -178,6 +179,7 @@ class CatalogueView:
     def __init__(self, on_ignored: Callable[[], None] = lambda: None) -> None:
         self._on_ignored = on_ignored
         self.revision = 0  # rises with every change
+        self.features: set[str] = set()  # that any item has had, as `field_key` spells them
         self.clear()
 
     def clear(self) -> None:
@@ -224,6 +226,7 @@ class CatalogueView:
             if record.value:
                 item = _read_item(record.value, written_at)
                 self.catalogue[item.item] = item
+                self.features.update(map(field_key, item.features))
             else:
                 self.catalogue.pop(key.decode(), None)
         elif topic == RULES and key == RULES_KEY:

@@ -79,9 +79,7 @@ def description() -> dict[str, Any]:
     others = (
         _parameter("n", "At most so many items. More than W gives W.", {"type": "integer", "minimum": 1}),
         _parameter("exclude", "Items to leave out, repeated or with commas between.", texts),
-        _parameter(
-            "where", "FIELD:VALUE. An item must match each field, in any of the values given for it.", texts
-        ),
+        _parameter("where", "FIELD:VALUE,VALUE or FIELD:MIN..MAX. An item must match each field.", texts),
         _parameter("details", "Give each item's name, price, link and image.", _FLAG),
         _parameter("preview", "No shopper will see this window, so do not record it.", _FLAG),
     )

@@ -90,8 +90,10 @@ class ApiService:
         return _json(shelf.snapshot.kset) if isinstance(shelf, ServedShelf) else shelf
 
     async def _window(self, request: web.Request) -> web.Response:
+        if "where" in request.query and not self._views.caught_up(self._catalogue):
+            return _not_yet()
         try:
-            query = WindowQuery.of(request)
+            query = WindowQuery.of(request, self._catalogue.features)
         except ValueError as error:
             return _json(Refusal(str(error)), 400)
         if not isinstance(shelf := await self._current(query.shelf), ServedShelf):
@@ -133,7 +135,11 @@ class ApiService:
             shelf = self._shelves.get(name) if self._views.caught_up(*self._needed) else None
         except LookupError as error:
             return _json(Refusal(str(error)), 404)
-        return shelf or _json(Refusal("there is no K-set yet"), 503)
+        return shelf or _not_yet()
+
+
+def _not_yet() -> web.Response:
+    return _json(Refusal("there is no K-set yet"), 503)
 
 
 def _json(body: object, status: int = 200) -> web.Response:

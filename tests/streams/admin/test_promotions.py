@@ -88,6 +88,12 @@ def test_the_cap_on_changes_counts_for_a_period(shop):
     shop.rules("max_changes = 2\nboost = {deal = {true = 100}}")
     for second in (1, 2, 3):
         assert len(set(happen(shop, ("u1", "k1-0", 6 * HOUR + second)).items) - first) == 2
+    waiting = next(
+        item
+        for item in ("k0-1", "k1-1", "k2-1", "k3-1", "k0-3", "k1-3", "k2-3", "k3-3")
+        if item not in shop.live().items
+    )
+    assert "max_changes are spent" in shop("explain", waiting)
     assert len(set(happen(shop, ("u1", "k1-0", 7 * HOUR + 5)).items) - first) == 4
 
 
@@ -254,6 +260,9 @@ def test_a_rule_that_matches_nothing_or_will_clash_is_named(shop, rules, warning
         ('campaigns = [{name = "A", shelves = ["mial"]}]', "no shelf 'mial'"),
         ('window.hide_bought = "30"', "needs a unit"),
         ("shelves = {a = {k = 10_000}, b = {k = 10_000}}", "add up to over 20,000"),
+        ("window.shares = {a = 20}", "write it as shares = {sku4 = 0.2}"),
+        ('[campaigns]\nname = "A"', "two brackets"),
+        ('[[campaigns]]\nname = "A"\nstart = "09/01/2027"', "write it as start = 2027"),
         ("window.slot = {}", "the nearest is 'slots'"),
         ("".join(f"[shelves.s{n}]\n" for n in range(32)), "length <= 31"),
         (f"banned = {json.dumps([f'{n:060}' for n in range(15_000)])}", "over 900,000 bytes"),

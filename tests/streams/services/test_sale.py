@@ -109,9 +109,12 @@ def test_a_sale_is_loaded_previewed_and_scheduled_sells_out_ends_and_is_undone(s
         9.5,
         "https://shop.test/kettle",
     ]
-    assert get("window?user=u1&n=2&exclude=kettle,k1-13&where=category:k0&where=category:K1")["items"] == [
+    assert get("window?user=u1&n=2&exclude=kettle,k1-13&where=category:k0,K1&where=price:..10")["items"] == [
         "k0-13"
     ]
+
+    for wrong in ("where=categroy:k0", "where=price:5-20", "n=0", "shelf=mail&shelf=default"):
+        assert get(f"window?user=u1&{wrong}")["status"] == 400
 
     # One deal sells out, on both shelves, and the windows stay full.
     order = wire.click("u1", "kettle", time.time(), type="order", quantity=3)
