@@ -88,11 +88,7 @@ def test_the_cap_on_changes_counts_for_a_period(shop):
     shop.rules("max_changes = 2\nboost = {deal = {true = 100}}")
     for second in (1, 2, 3):
         assert len(set(happen(shop, ("u1", "k1-0", 6 * HOUR + second)).items) - first) == 2
-    waiting = next(
-        item
-        for item in ("k0-1", "k1-1", "k2-1", "k3-1", "k0-3", "k1-3", "k2-3", "k3-3")
-        if item not in shop.live().items
-    )
+    waiting = next(item for item in (f"k{kind}-5" for kind in range(4)) if item not in shop.live().items)
     assert "max_changes are spent" in shop("explain", waiting)
     assert len(set(happen(shop, ("u1", "k1-0", 7 * HOUR + 5)).items) - first) == 4
 
