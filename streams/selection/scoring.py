@@ -154,8 +154,9 @@ def _uncertain(eligible: EligibleItems, rates: ItemRates, weights: Floats, shelf
         return exploration.uncertain_items(eligible, rates, weights, settings)
     wider = structs.replace(settings, explore=_EXPLORING_SLACK * settings.explore)
     hopeful = exploration.uncertain_items(eligible, rates, weights, wider)
-    is_new = [eligible.items[place] not in explored for place in hopeful]
-    return hopeful[np.argsort(is_new, kind="stable")][: round(settings.explore * settings.k)]
+    # An item that has never been shown need not wait for the next period.
+    waits = [eligible.items[place] not in explored and eligible.showings[place] >= 1 for place in hopeful]
+    return hopeful[np.argsort(waits, kind="stable")][: round(settings.explore * settings.k)]
 
 
 def _traffic(aggregates: Aggregates, shelves: Sequence[Shelf]) -> list[float]:

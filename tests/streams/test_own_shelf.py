@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from msgspec import structs
 
+from combk.streams.admin.explain import explain
 from combk.streams.embedded import Engine
 from combk.streams.records.catalogue import Item
 from combk.streams.selection.eligibility import Eligibility
@@ -80,9 +81,9 @@ def test_windows_hold_what_is_clicked_when_shown_and_the_value_is_what_they_caus
     assert engine.live.position_weights == pytest.approx(POSITIONS, rel=0.25)
     for group in (None, 0, 1, 2):
         assert RATES[[int(item[1:]) for item in engine.live.window(group)]].mean() > 0.8 * RATES[:W].mean()
-    assert sum(engine.explain(item)[0].value for item in engine.live.items) == pytest.approx(
-        engine.live.value, rel=1e-3
-    )
+    assert sum(
+        explain(item, *engine.evidence(), "default").value for item in engine.live.items
+    ) == pytest.approx(engine.live.value, rel=1e-3)
 
 
 def test_an_untried_item_gets_some_windows_until_it_is_known_to_be_poor(shop):
