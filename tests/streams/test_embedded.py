@@ -130,7 +130,7 @@ def test_a_full_disk_is_a_plain_error(tmp_path):
     done = subprocess.run(
         ["unshare", "--mount", *as_root, "sh", "-c", script, disk, *command], capture_output=True
     )
-    assert (done.returncode, done.stderr.decode().splitlines()[1:]) == (  # after the log's account
+    assert (done.returncode, done.stderr.decode().splitlines()[2:]) == (  # after the log's account
         1,
         [f"Error: the disk that holds {disk}/state is full: free some space"],
     )

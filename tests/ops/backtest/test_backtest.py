@@ -142,7 +142,7 @@ def recommendations(path, reading, time, users):
     ):
         asked = split.engine.users(users)
         found = {name: (policy.items, window_items(policy, asked)) for name, policy in split.policies()}
-        return found, split.engine.setup.catalogue
+        return found, split.engine.setup.items
 
 
 def test_scrambling_all_after_the_split_changes_no_kset_and_no_window(shop, tmp_path):

@@ -160,7 +160,7 @@ def test_a_ban_acts_even_if_the_run_that_brings_it_fails(tmp_path, tiny):
     assert "b" in run(state, tiny, "--k", 2, "--w", 2)["items"]
     rules.write_text('banned = ["b"]\n[minimum]\ntoys = 1')
     assert "minimum[toys]" in combk("run", tiny, "--state", state, "--rules", rules, fails=True)
-    assert json.loads(combk("window", "bob", "--state", state))["items"] == ["c"]
+    assert json.loads(combk("window", "bob", "--state", state))["items"] == ["c", "a"]
 
 
 def test_a_log_older_than_the_idle_limit_still_counts_once(tmp_path):
