@@ -37,6 +37,8 @@ class Account:
     def describe_columns(self, cells: Cells, meaning: Meaning, zone: tzinfo) -> None:
         names = cells.names
         theirs = {ours: "|".join(names[each] for each in columns) for ours, columns in meaning.fields.items()}
+        if meaning.by_location:
+            theirs["stock"] = " + ".join(names[each] for each in meaning.fields["stock"])
         features = [
             ours if ours == column else f"{ours}={names[column]}" for ours, column in meaning.features.items()
         ]

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from ....streams.records.paths import alternatives
 from ..columns import nearest, plain
 from ..reading import ReadOptions
 from .cells import Cells, Header, no_column
-from .contents import is_count, is_other_status, vet_feature
+from .contents import is_count, is_other_status, is_stock, vet_feature
 from .layouts import FIELDS, LAYOUTS, PLAIN, Layout, layout_of, stem
 
 _USES = ("feature", "ignore")  # what --catalogue-column may call a column that is no field
@@ -76,6 +77,7 @@ class Meaning:
     fields: dict[str, list[str]] = field(default_factory=dict)
     features: dict[str, str] = field(default_factory=dict)
     options: list[tuple[str, str]] = field(default_factory=list)  # the columns of a feature's name and value
+    by_location: bool = False  # whether each column of stock is one location's
     ignored: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -109,7 +111,11 @@ class Interpreter:
     def meaning(self, cells: Cells, key: str) -> Meaning:
         """Interpret the columns, where `key` holds the ids. `cells` has only the rows that are items."""
         self._cells, layout = cells, self._layout
-        meaning = Meaning(layout, self.id_columns(), self._fields(key), warnings=self._warnings)
+        if locations := self._locations():
+            self._given["stock"] = locations
+        meaning = Meaning(
+            layout, self.id_columns(), self._fields(key), by_location=bool(locations), warnings=self._warnings
+        )
         uses = {use: [*meaning.fields.pop(use, ())] for use in _USES}
         for unread in (name for name, columns in self._given.items() if not columns):
             uses["ignore"] += cells.find([*layout.columns.get(unread, ()), *PLAIN.columns.get(unread, ())])
@@ -136,6 +142,19 @@ class Interpreter:
                 "it holds no stock, as from a shop with several locations: load the inventory export too"
             )
         return meaning
+
+    def _locations(self) -> list[str]:
+        """The columns of stock in an export that heads each with a location's name."""
+        cells, marker = self._cells, self._layout.locations_after
+        if not marker or "stock" in self._given or cells.find(self._layout.columns["stock"]):
+            return []
+        taken = {column for columns in self._given.values() for column in columns}
+        for name in PLAIN.columns.keys() - {"stock", "location"}:
+            taken.update(cells.find(PLAIN.columns[name]))
+        after = dropwhile(lambda column: stem(cells.names[column]) != stem(marker), cells.names)
+        return [
+            each for each in after if each in cells.columns and each not in taken and is_stock(cells, each)
+        ]
 
     def _fields(self, key: str) -> dict[str, list[str]]:
         """The user's columns come first, then the layout's, and then those of a plain table."""

@@ -29,11 +29,19 @@ def is_count(cells: Cells, column: str) -> bool:
     )
 
 
+def is_stock(cells: Cells, column: str) -> bool:
+    """Whether a column holds nothing but counts and words such as `not stocked`."""
+    texts = cells.distinct(column)
+    return bool(texts) and all(_COUNT.match(text) or word(text) == "notstocked" for text in texts)
+
+
 def vet_feature(cells: Cells, column: str, fields: Mapping[str, list[str]]) -> list[str]:
     """Raise if a column may limit when or whether an item is promoted. Return any warning about it."""
     name = cells.names[column]
     texts = [text for text in cells.distinct(column)[:_SAMPLE] if text.lower() not in ABSENT]
-    if field := _suspected_field(name, texts, fields):
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
+    named = {kind for kind, pattern in SUSPECTS.items() if re.search(rf"\b({pattern})\b", spaced)}
+    if field := _suspected_field(named, texts, fields):
         beside = f", beside {cells.names[fields[field][0]]!r}" if field in fields else ""
         if beside and field in ("start", "end"):
             beside += " (a date and its time belong in one cell)"
@@ -41,15 +49,20 @@ def vet_feature(cells: Cells, column: str, fields: Mapping[str, list[str]]) -> l
             f"{cells.parts[0].file}: the column {name!r} may be the item's `{field}`{beside}. If it is, give "
             f'--catalogue-column "{field}={name}", and if not, --catalogue-column "feature={name}"'
         )
+    if "span" in named and _mostly(re.compile(r"\d").search, texts):
+        raise ValueError(
+            f"{cells.parts[0].file}: the column {name!r} may say when the item is offered. If it does, put "
+            f"the dates in two columns, `Start date` and `End date`, and if not, "
+            f'give --catalogue-column "feature={name}"'
+        )
     if _mostly(_DATE.match, texts) and not _HISTORY.search(column):
         remedy = f'give --catalogue-column "start={name}" or "end={name}"'
         return [f"{name!r} holds dates, and is only a feature: if they limit the offer, {remedy}"]
     return []
 
 
-def _suspected_field(name: str, texts: list[str], read: Collection[str]) -> str | None:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
-    named = {kind for kind, pattern in SUSPECTS.items() if re.search(rf"\b({pattern})\b", spaced)}
+def _suspected_field(named: set[str], texts: list[str], read: Collection[str]) -> str | None:
+    """`named` holds the kinds of suspect whose words are in the column's name."""
     words = list(map(word, texts))
     if (bounds := named & {"start", "end"}) and (_mostly(_DATE.match, texts) or _mostly(_TIME.match, texts)):
         return min(bounds)
@@ -57,6 +70,8 @@ def _suspected_field(name: str, texts: list[str], read: Collection[str]) -> str 
         return "available"
     if "cleared" in named:
         return None
+    if "hidden" in named and _mostly(lambda each: each in BOOLEANS or each == "x", words):
+        return "hidden"
     if ("allowance" in named or ("stock" in named and "stock" not in read)) and _mostly(_COUNT.match, texts):
         return "stock"
     return "available" if "available" in named and _mostly(BOOLEANS.__contains__, words) else None

@@ -20,6 +20,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ignored: str = ""
     states: dict[str, bool] = {}
     link: str = "{}"
+    locations_after: str | None = None
     first_row_is_product: bool = False
 
     def ignores(self, column: str) -> bool:

@@ -45,11 +45,12 @@ def read_values(cells: Cells, meaning: Meaning, reading: ReadOptions, zone: tzin
     """Give each field's value in each row. Of a field's columns, the first that has a value counts."""
     reader = _Reader(cells, meaning, reading, zone)
     values: dict[str, list[Any]] = {}
+    combiners: dict[str, Any] = {"available": both, "stock": _total if meaning.by_location else _either}
     for name, columns in meaning.fields.items():
         for column in columns if name != "item" else ():
             for target, read in reader.readers(name, column).items():
                 column_values = cells.convert(column, partial(_checked, read))
-                combine = both if target == "available" else _either
+                combine = combiners.get(target, _either)
                 values[target] = (
                     list(map(combine, values[target], column_values)) if target in values else column_values
                 )
@@ -76,6 +77,12 @@ def _tidy(text: str) -> str:
 
 def _either(first: Any, second: Any) -> Any:
     return second if first is None else first
+
+
+def _total(first: float | None, second: float | None) -> float | None:
+    """An oversold location takes nothing from the others."""
+    counts = [max(count, 0.0) for count in (first, second) if count is not None]
+    return sum(counts) if counts else None
 
 
 def _checked(read: Any, text: str) -> Any:

@@ -88,6 +88,20 @@ def test_shopifys_inventory_export_adds_up_its_locations(read):
     assert {name: item.stock for name, item in read(header + rows).items(0).items()} == {"T-S": 7, "T-M": 0}
 
 
+def test_shopifys_inventory_export_may_have_a_column_for_each_location(read):
+    text = "Handle,Title,Option1 Value,SKU,HS Code,COO,Warehouse,Seoul,Cost,Rank\n"
+    text += "tee,Tee,S,T-S,6109,PT,2,5,3,1\ntee,Tee,M,T-M,6109,PT,0,not stocked,3,2\n"
+    text += "tee,Tee,L,T-L,6109,PT,-2,1,3,3\n"
+    file = read(text, column={"feature": "Rank"})
+    assert {name: item.stock for name, item in file.items(0).items()} == {"T-S": 7, "T-M": 0, "T-L": 1}
+    assert any("stock=Warehouse + Seoul," in line for line in file.account.lines())
+
+
+def test_woocommerce_is_read_in_british_english_too(read):
+    text = "ID,Type,SKU,Published,Visibility in catalogue\n1,simple,mug,1,visible\n2,simple,pan,1,hidden\n"
+    assert {name: item.available for name, item in read(text).items(0).items()} == {"mug": True, "pan": False}
+
+
 def test_columns_added_to_an_export_are_read_and_hold_for_every_variant(read):
     text = "Handle,Title,Variant SKU,Start date,Country\ntee,Tee,T-S,2026-04-01,DE\ntee,,T-M,,\n"
     medium = read(text).items(0)["T-M"]

@@ -270,3 +270,25 @@ def test_a_catalogue_of_new_items_is_fine_and_said_to_be_so(read):
 def test_a_bad_catalogue_is_an_error_that_names_the_cause(read, text, options, message):
     with pytest.raises(ValueError, match=message):
         read(text, **options)
+
+
+@pytest.mark.parametrize("name", ["Withdrawn", "Do not promote", "Item discontinued", "Not available", "OOS"])
+@pytest.mark.parametrize(("mark", "no_mark"), [("yes", "no"), ("x", ""), ("1", "0")])
+def test_a_mark_that_takes_items_off_is_refused_with_advice_that_takes_them_off(read, name, mark, no_mark):
+    text = f"SKU,Price,{name}\na,5,{mark}\nb,5,{no_mark}\n"
+    with pytest.raises(ValueError, match=f'"hidden={name}"'):
+        read(text)
+    items = read(text, column={"hidden": name}).items(0)
+    assert [bool(item.unavailable(0)) for item in items.values()] == [True, False]
+
+
+@pytest.mark.parametrize("status", ["Expired", "Cancelled", "Rejected", "On hold"])
+def test_the_status_of_a_deal_takes_it_off(read, status):
+    items = read(f"SKU,Status\na,Approved\nb,{status}\n").items(0)
+    assert [item.available for item in items.values()] == [True, False]
+
+
+@pytest.mark.parametrize("dates", ["2026-03-01 - 2026-03-09", "1-9 March", "2026-03-01"])
+def test_one_column_for_a_deals_dates_is_refused(read, dates):
+    with pytest.raises(ValueError, match="two columns, `Start date` and `End date`"):
+        read(f"SKU,Deal dates\na,{dates}\n")
