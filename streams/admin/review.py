@@ -42,6 +42,13 @@ def nearest(text: str, names: Collection[str]) -> str:
     """Suggest the name that was most likely meant, as the end of a sentence."""
     wanted = text.strip().casefold()
     alike = (name for name in names if abs(len(name) - len(wanted)) <= 1 + len(wanted) // 3)
+    if len(names) > _COMPARED:  # one slip leaves one half as it was
+        halves = wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]
+        alike = (
+            each
+            for each in alike
+            if each.casefold().startswith(halves[0]) or each.casefold().endswith(halves[1])
+        )
     folded = {name.casefold(): name for name in islice(alike, _COMPARED)}
     return "".join(f"; the nearest is {folded[each]!r}" for each in get_close_matches(wanted, folded, 1))
 

@@ -40,6 +40,8 @@ def values_of(item: Item, field: str) -> Values:
     if key in OWN_FIELDS:
         value = getattr(item, key)
         return () if value is None else (value if isinstance(value, str) else f"{value:.15g}",)
+    if field in item.features:
+        return (item.features[field],)
     return next(((value,) for name, value in item.features.items() if field_key(name) == key), ())
 
 
@@ -75,7 +77,7 @@ class Fields:
     def groups(self, field: str) -> tuple[list[str], Indices]:
         """Return the field's values, and (items, any) indices into them, padded with -1."""
         if (key := field_key(field)) not in self._groups:
-            distinct, codes = self._column(key)
+            distinct, codes = self._column(field)
             folded = [sorted(set(map(_folded, values)) - {""}) for values in distinct]
             numbers = {value: number for number, value in enumerate(sorted(set().union(*folded)))}
             padded = np.full((len(folded), max(map(len, folded), default=0)), -1)
@@ -99,7 +101,7 @@ class Fields:
             if len(self._columns) >= _REMEMBERED:
                 self._columns.clear()
             known: dict[Values, int] = {}
-            codes = [known.setdefault(values_of(item, key), len(known)) for item in self.items]
+            codes = [known.setdefault(values_of(item, field), len(known)) for item in self.items]
             self._columns[key] = list(known), np.array(codes, np.int64)
         return self._columns[key]
 

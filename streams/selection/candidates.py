@@ -1,7 +1,8 @@
 """Narrows the shop's items to the few that could win a place, so that nothing is dense over all of them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -86,19 +87,33 @@ def choose_candidates(
     """
     (k, w), rules = (shelf.settings.shelf.k, shelf.settings.shelf.w), shelf.rules
     items, order = [fields.items[place].item for place in places.tolist()], np.argsort(-appeal, kind="stable")
-    caps, within = kset_caps(fields, rules).take(places), window_caps(fields, rules).take(places)
     chosen = [np.flatnonzero([item in wanted for item in items])]
 
+    def first(
+        order: Indices, count: int, slack: int, *limits: Callable[[Fields, ShelfRules], Caps]
+    ) -> Indices:
+        """The first that fit under the caps. Only as much of the order is looked at as that takes."""
+        head = count
+        while True:
+            seen = Fields([fields.items[place] for place in places[order[:head]].tolist()])
+            caps = reduce(Caps.joined, (caps_of(seen, rules) for caps_of in limits))
+            found = (
+                caps.first(np.arange(len(caps)), count, slack) if caps.names else np.arange(len(caps))[:count]
+            )
+            if len(found) == count or head >= len(order):
+                return order[found]
+            head *= 4
+
     def add(order: Indices, count: int, slack: int) -> None:
-        chosen.append(caps.first(order, count, slack) if caps.names else order[:count])
+        chosen.append(first(order, count, slack, kset_caps))
         for category, least in rules.minimum.items():
             inside = fields.matching({"category": category})[places]
             chosen.append(order[inside[order]][: slack * min(least, k)])
 
     add(order, max(_CANDIDATES_PER_SLOT * k, fewest), _CANDIDATES_PER_SLOT)
     add(order, k, 1)
-    if within.names:
-        chosen.append(caps.joined(within).first(order, _CANDIDATES_PER_SLOT * w))
+    if rules.window.maximum_per:
+        chosen.append(first(order, _CANDIDATES_PER_SLOT * w, 1, kset_caps, window_caps))
     if rules.budget is not None:
         costs = catalogue_column(items, shelf.eligibility.catalogue, "cost", 0)
         add(np.argsort(-appeal / (costs + rules.budget / k / 100 + 1e-12), kind="stable"), k, 1)

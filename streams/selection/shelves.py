@@ -1,5 +1,6 @@
 """One round of selection for the whole shop: every shelf's problem, its choice, and what it publishes."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from .publication import Publication, decide
 from .scoring import build_problems
 from .selector import Choice, choose
 from .shop import Shop
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ class Round:
     def solved(self, shop: Shop) -> "Round":
         shelves, problems = shop.shelves(), list(self.problems.values())
         choices = {shelf.name: choose(self.problems[shelf.name], shelf) for shelf in shelves}
+        if outdated := shelves[0].eligibility.levels.outdated(
+            item for each in choices.values() for item in each.items
+        ):
+            log.warning(
+                "The sales log no longer reaches back to the stock figure of %r: renew it", outdated[0]
+            )
         ksets = [shelf.override or choices[shelf.name].items for shelf in shelves]
         return Round(self.problems, expecting(self.pacing, shelves, problems, ksets), choices, basis_of(shop))
 

@@ -1,7 +1,6 @@
 """What is left of each item: its latest stock figure, less the orders since, plus the refunds."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property
 
 import numpy as np
 
@@ -42,12 +41,6 @@ class StockLevels:
     def sold_out(self, items: Iterable[str]) -> set[str]:
         return {item for item, left in self._levels(items).items() if not left}
 
-    @cached_property
-    def limited(self) -> dict[str, float]:
-        """The units left of every item that has a limit."""
-        listed = (item for item, entry in self._catalogue.items() if entry.stock is not None)
-        return self._levels([*self._figures, *(item for item in listed if item not in self._figures)])
-
     def sold(self, items: Collection[str], since: Floats | float) -> Floats:
         """Each item's units ordered after `since`, less those refunded after it."""
         keys, sold = keys_of(items), np.zeros(len(items))
@@ -56,10 +49,13 @@ class StockLevels:
         sold[order] = sum(log.sold(keys, times) for log in self._logs)
         return sold
 
-    @property
-    def horizon(self) -> float:
-        """Sales up to this time have left the log, so an older figure may leave too much."""
-        return max((log.horizon for log in self._logs), default=0.0)
+    def outdated(self, items: Iterable[str]) -> list[str]:
+        """Those whose figure is from before the oldest sales in the log, so that too much may seem left."""
+        horizon = max((log.horizon for log in self._logs), default=0.0)
+        figures = ((item, self.figure(item)) for item in items if horizon)
+        return [
+            item for item, figure in figures if figure and figure.stock is not None and figure.time < horizon
+        ]
 
     def _levels(self, items: Iterable[str]) -> dict[str, float]:
         names, stocks, times = [], [], []

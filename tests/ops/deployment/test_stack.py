@@ -107,6 +107,10 @@ def test_real_messages_fit_their_schemas(stack, image, tmp_path):
     letters = records_of(stack.broker, "dead-letters")
     messages["dead-letters"] = [{name: text.decode() for name, text in each.headers} for each in letters]
 
+    messages["stock"] = [
+        json.loads((ROOT / "docs" / "stock.md").read_text().split("```json\n")[1].split("```")[0])
+    ]
+
     for path in (ROOT / "docs" / "schemas").glob("*.json"):
         schema, real = json.loads(path.read_text()), messages.pop(path.stem)
         assert real, path.stem

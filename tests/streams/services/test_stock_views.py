@@ -26,8 +26,8 @@ def test_the_last_readable_figure_stands_and_an_item_with_none_is_off_sale():
     view.take(batch_of("stock", [(b"a", good), (b"b", good)]))
     shared = view.levels({}, SalesView(), shared=True)
     view.take(batch_of("stock", [(b"a", b"{oops"), (b"b", None), (b"c", b'{"left": 3}'), (None, good)]))
-    assert (view.levels({}, SalesView()).limited, len(ignored)) == ({"a": 5, "c": 0}, 3)
-    assert shared.limited == {"a": 5, "b": 5}
+    assert (list(map(view.levels({}, SalesView()).left, "abc")), len(ignored)) == ([5, None, 0], 3)
+    assert list(map(shared.left, "abc")) == [5, 5, None]
 
 
 def test_sales_count_once_through_snapshots_compaction_and_a_second_reading(tmp_path, monkeypatch):

@@ -47,7 +47,6 @@ def test_what_is_left_follows_the_newer_figure(entry, figure, left):
     parts = sales((10, 2), (30, -1)), sales((20, 3))
     levels = StockLevels({"a": entry} if entry else {}, {"a": figure} if figure else {}, *parts)
     assert levels.left("a") == left
-    assert levels.limited == ({} if left is None else {"a": left})
     assert levels.sold_out(["a", "b"]) == ({"a"} if left == 0 else set())
     np.testing.assert_equal(levels.left_of(["b", "a"]), [np.nan, np.nan if left is None else left])
 
@@ -97,7 +96,8 @@ def test_a_full_log_is_exact_for_recent_figures_and_never_leaves_too_much(monkey
 def test_a_log_of_too_many_items_drops_its_oldest_rows_and_says_so(monkeypatch):
     monkeypatch.setattr(sales_log, "MAX_ROWS", 4000)
     whole, kept = year_of_sales(10**6)
-    assert 0 < StockLevels({}, {}, Aggregates(sales=kept)).horizon < 320 * DAY
+    figures = {"old": StockFigure(1, 0), "new": StockFigure(1, 320 * DAY)}
+    assert StockLevels({}, figures, Aggregates(sales=kept)).outdated(figures) == ["old"]
     items = np.unique(whole.items)
     since = np.full(len(items), 356.0 * DAY)
     assert (kept.sold(items, since) == whole.sold(items, since)).all()
