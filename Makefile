@@ -9,7 +9,7 @@ LOWEST_TESTS ?= tests/solver/test_solve.py tests/solver/test_rules.py tests/mode
 	tests/streams/kafka/test_topics.py tests/streams/test_embedded.py \
 	tests/streams/services/test_shelf.py::test_one_port_serves_windows_metrics_and_a_true_description
 
-.PHONY: install demo test test-lowest lint constraints
+.PHONY: install demo test test-broker test-rest test-lowest lint constraints
 
 install: $(READY)
 
@@ -22,8 +22,15 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/combk demo
 
+# The broker tests mostly wait, so the others run beside them, and give way.
 test: $(READY)
-	$(BIN)/pytest
+	$(MAKE) --jobs 2 --keep-going --output-sync --no-print-directory test-broker test-rest
+
+test-broker: $(READY)
+	$(BIN)/pytest -m broker --durations 10
+
+test-rest: $(READY)
+	nice -n 5 $(BIN)/pytest -m "not broker" --durations 10
 
 # The oldest releases that pyproject.toml allows. Each numba needs a cache of its own.
 test-lowest: $(READY)
