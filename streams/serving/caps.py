@@ -107,7 +107,8 @@ class Caps(msgspec.Struct, frozen=True, dict=True):
 
     def _left(self, fixed: Indices) -> Indices:
         used = self.groups[fixed[fixed != EMPTY]]
-        return np.maximum(self.limits - np.bincount(used[used != EMPTY], minlength=len(self.limits)), 0)
+        left: Indices = self.limits - np.bincount(used[used != EMPTY], minlength=len(self.limits))
+        return left.clip(0)
 
     def _fullest(self, allowed: Mask, fixed: Indices, first: Indices) -> Indices:
         """As many allowed items as fit, with the `first` if they can be among them. It suits any priority."""
