@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from ..records.events import REASONS, TYPES
 
-_ADJUSTMENTS = ("ahead", "framed", "rekeyed", "position", "empty")
+_ADJUSTMENTS = ("ahead", "framed", "rekeyed", "position", "empty", "unnamed")
 _OUTCOMES = ("folded", "ahead", "forgotten")
 _ARMS = ("combk", "trending")
 

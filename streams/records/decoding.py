@@ -56,7 +56,7 @@ class _Typed(msgspec.Struct, gc=False):
 
 
 ANY_OTHER = "*"
-ADJUSTMENTS = ("framed", "position", "empty", "ignored")
+ADJUSTMENTS = ("framed", "position", "empty", "ignored", "unnamed")
 UNREADABLE = (RejectError, ListError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _decode = msgspec.json.Decoder(EventOrList).decode

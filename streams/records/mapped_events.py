@@ -28,6 +28,7 @@ from .events import (
     IDENTIFY,
     IGNORE,
     IMPRESSION,
+    ITEMLESS,
     MAX_ITEMS,
     SALES,
     TYPE_HELP,
@@ -234,6 +235,11 @@ class BatchReader:
         events, lists, from_zero = with_lines(events, np.cumsum(opens) - 1, places, lines)
         records = records[opens][lists]
         self._adjusted["position"] += np.unique(records[from_zero]).tolist()
+        # A line with no id, such as gift wrap, goes only now: it has had its place and its share of a total.
+        if (unnamed := events.item == "").any():
+            unnamed &= np.isin(records, records[~unnamed]) & ~np.isin(events.type, ITEMLESS)
+            self._adjusted["unnamed"] += np.unique(records[unnamed]).tolist()
+            events, records = events[~unnamed], records[~unnamed]
         return events, records
 
     def _implied(self, parts: list[Decoded], refused: list[int], every_link: bool) -> tuple[Events, Rows]:

@@ -121,9 +121,14 @@ class NestedStaging:
             for name in mapped.names[adjusted["ignored"]]
         )
         self._skipped.update([EMPTY] * len(adjusted["empty"]))
+        self._skipped.update(["a list's lines with no id"] * len(adjusted["unnamed"]))
         for field, paths in mapping.paths.items():
             if used := {spell(path) for path in mapped.used.intersection(paths)}:
-                found[field] = "|".join(sorted(used.union(alternatives(found.get(field, "")))))
+                earlier = alternatives(found.get(field, ""))
+                spelt = (spell(path) for path in paths)  # best first
+                found[field] = "|".join(
+                    dict.fromkeys([*(each for each in spelt if each in used or each in earlier), *earlier])
+                )
         microseconds = np.rint(events.time * 1e6).astype(np.int64)
         behaviours = [each and canonical(each) for each in events.behaviour.tolist()]
         rows = pa.table(

@@ -190,7 +190,7 @@ def test_paths(case, tmp_path):
 def test_a_bad_value_costs_its_record_and_is_named():
     good = ORDER | {"p": [{"sku": "a"}]}
     bad = [
-        (good | {"p": [{"sku": "a"}, {"sku": "(not set)"}]}, "item", "`item` is missing"),
+        (good | {"p": [{"sku": None}, {"sku": "(not set)"}]}, "item", "`item` is missing"),
         (good | {"p": [{"sku": "a", "n": "two"}]}, "field", "`quantity` 'two' is not a number"),
         (good | {"p": [{"sku": 1e17}]}, "item", "`item` 1e+17 is not one text"),
         (good | {"p": [{"sku": "a" * 513}]}, "item", "at most 512 characters"),
@@ -298,3 +298,16 @@ def test_any_record_is_accounted_for_and_read_alike_in_any_company(records):
     assert {each.reason for each in together.rejects} <= set(REASONS)
     for position, record in enumerate(records):
         assert outcome(together, position) == outcome(decoded([record], format="segment"), 0)
+
+
+def test_a_line_with_no_id_does_not_take_its_list_with_it():
+    lines = [{"sku": "(not set)"}, {"sku": "a"}]
+    records = [WHO | {"kind": "impression", "p": lines}, WHO | {"kind": "order", "p": lines, "total": 10}]
+    result = decoded(
+        [json.dumps(each).encode() for each in records], column=COLUMN | {"item": "p.sku", "amount": "total"}
+    )
+    assert brief(dicts(result.events)) == [
+        {"item": "a", "type": "impression", "position": 2},
+        {"item": "a", "type": "order", "amount": 5},
+    ]
+    assert (result.rejects, result.adjusted["unnamed"]) == ([], [0, 1])

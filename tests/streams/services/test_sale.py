@@ -31,7 +31,7 @@ end = {end}
 where = {{sale = true}}
 window.slots = {{1 = "kettle"}}
 """
-SECONDS = 15  # from scheduling until the start, and from there until the end
+SECONDS = 4  # from scheduling a start or an end until it comes
 
 
 def test_a_sale_is_loaded_previewed_and_scheduled_sells_out_ends_and_is_undone(shop, start, tmp_path):
@@ -87,7 +87,7 @@ def test_a_sale_is_loaded_previewed_and_scheduled_sells_out_ends_and_is_undone(s
     assert (sorted(previewed["kset"]["items"]), previewed["window"][:2]) == (DEALS, ["kettle", "k1-13"])
 
     begins = time.time() + SECONDS
-    load("--rules", "rules.toml", SALE.format(start=iso(begins), end=iso(begins + SECONDS)))
+    load("--rules", "rules.toml", SALE.format(start=iso(begins), end=iso(tomorrow)))
     for shelf in ("default", "mail"):
         assert set(until(shelf, lambda kset: kset["campaigns"] == ["Weekend"])["items"]) <= set(DEALS)
     on_topic = [record for topic in ("kset", "ksets") for record in wire.read(shop, topic)]
@@ -123,9 +123,16 @@ def test_a_sale_is_loaded_previewed_and_scheduled_sells_out_ends_and_is_undone(s
         until(shelf, lambda kset: "kettle" not in kset["items"])
         assert len(set(get(f"window?user=u2&shelf={shelf}")["items"]) - {"kettle"}) == w
 
+    ends = time.time() + SECONDS
+    load("--rules", "rules.toml", SALE.format(start=iso(begins), end=iso(ends)))
     for shelf in ("default", "mail"):
-        assert "k0-0" in until(shelf, lambda kset: not (kset["campaigns"] or kset["short"]))["items"]
-    assert time.time() > begins + SECONDS
+        assert (
+            "k0-0"
+            in until(shelf, lambda kset: not kset["campaigns"] and not set(kset["items"]) <= set(DEALS))[
+                "items"
+            ]
+        )
+    assert time.time() > ends
     assert "sold out" in run("explain", "deal kettle")
     exported = [json.loads(line) for line in run("window", "--all", "--shelf", "mail").splitlines()]
     assert (len(exported), {len(each["items"]) for each in exported}) == (300, {2})
@@ -134,10 +141,11 @@ def test_a_sale_is_loaded_previewed_and_scheduled_sells_out_ends_and_is_undone(s
     )
 
     assert [each["action"] for each in json.loads(run("history", "--json"))] == [
-        "load rules.toml",
+        *["load rules.toml"] * 2,
         "load deals.csv",
         "load range.csv",
     ]
+    assert "campaigns.Weekend.end" in run("undo")
     assert "campaign 'Weekend' removed" in run("undo")
     assert "2 items removed" in run("undo")
     serve.wait(lambda: get("kset?shelf=mail").get("status") == 404 and not wire.table(shop, "ksets"))

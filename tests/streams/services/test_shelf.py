@@ -19,6 +19,7 @@ from combk.streams.kafka.broker import Broker
 from combk.streams.records.times import iso
 from combk.streams.services.topics import ensure_topics
 from tests.support import wire
+from tests.support.deals import CATALOGUE
 from tests.support.services import Service, wait
 from tests.support.shops import tastes
 
@@ -63,6 +64,7 @@ def served(broker, tmp_path_factory):
         return service.wait(lambda: (kset := current(kafka)) and condition(kset) and kset)
 
     try:
+        load("--catalogue", "range.csv", "\n".join(["item", *CATALOGUE]))
         until(lambda kset: not kset.fallback)
         yield SimpleNamespace(kafka=kafka, service=service, combk=combk, load=load, until=until)
     finally:
@@ -115,7 +117,7 @@ def test_a_banned_sold_out_or_expired_item_leaves_without_the_timer(shop):
         assert not {banned, sold_out, expiring} & set(
             get(shop.service, f"/v1/window?user=u{user}")[1]["items"]
         )
-    shop.load("--catalogue", "items.csv", f"item,stock\n{sold_out},9\n{expiring},9\n")
+    shop.load("--catalogue", "items.csv", f"item,stock,end\n{sold_out},9,\n{expiring},9,\n")
 
 
 def test_clashing_or_unreadable_rules_raise_an_alert_and_lift_no_ban(shop):

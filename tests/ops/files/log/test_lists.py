@@ -83,7 +83,13 @@ def test_a_list_gives_an_event_for_each_item():
     assert found == [event for _, expected in GOOD for event in expected]
     assert decoded.positions.tolist() == [at for at, (_, expected) in enumerate(GOOD) for _ in expected]
     assert [event["category"] for event in events if "id" in event] == ["toys", "toys", "4", "toys", "toys"]
-    assert decoded.adjusted == {"framed": [], "position": [3, 4, 6], "empty": [5], "ignored": []}
+    assert decoded.adjusted == {
+        "framed": [],
+        "position": [3, 4, 6],
+        "empty": [5],
+        "ignored": [],
+        "unnamed": [],
+    }
 
 
 @pytest.mark.parametrize("write", [as_jsonl, as_csv])
