@@ -115,7 +115,8 @@ async def _read_record(broker: Broker, scope: bytes, store: Store) -> None:
 
 async def _new_items(log: Log, broker: Broker) -> dict[bytes, bytes]:
     """What the log says of items, such as names and prices, where the catalogue says nothing."""
-    rows = {name.encode(): msgspec.json.encode(item) for name, item in log.catalogue.items()}
+    unlisted = (msgspec.structs.replace(item, listed=False) for item in log.catalogue.values())
+    rows = {item.item.encode(): msgspec.json.encode(item) for item in unlisted}
     async with TopicReader(broker, CATALOGUE) as reader:
         async for batch in reader.backlog():
             for record in batch.records:

@@ -101,6 +101,7 @@ def render() -> dict[Path, str]:
             cost="What promoting the item takes from the budget.",
             value="Multiplies the item's worth to the objective, such as a margin.",
             stock="Orders take from it. At 0 or below, the item leaves the shelf.",
+            listed="False where only `combk replay` has described it, which is outside a loaded range.",
             stock_time="When `stock` was counted. By default, when the record was written.",
             start="RFC 3339; UTC where it has no zone.",
             end="RFC 3339; UTC where it has no zone.",

@@ -29,6 +29,7 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     link: str | None = None
     image: str | None = None
     regular_price: Amount | None = None  # where `price` is that of a sale
+    listed: bool = True  # False where only a replayed log has described it: that does not put it in the range
 
     def unavailable(self, now: float) -> str | None:
         """Say why the item cannot be promoted at `now`, if it cannot, whatever its stock."""

@@ -31,7 +31,7 @@ class CatalogueChanges(msgspec.Struct, frozen=True):
         """
         changed, counted = {} if replace else dict(catalogue), datetime.fromtimestamp(now, UTC)
         for name, given in self.items.items():
-            item, fields = catalogue.get(name) or Item(name), dict(given)
+            item, fields = catalogue.get(name) or Item(name), given | {"listed": True}
             if "features" in given:
                 merged = item.features | given["features"]
                 fields["features"] = {key: value for key, value in merged.items() if value is not None}

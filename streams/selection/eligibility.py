@@ -1,6 +1,6 @@
 """Which items may be on one shelf at one moment."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -25,7 +25,7 @@ class Eligibility:
     rules: ShelfRules = field(default_factory=ShelfRules)
     now: float = 0.0  # for start and end times
     stock: StockLevels | None = None  # without it, the catalogue's figures stand
-    listed: Container[str] | None = None  # the range, if a catalogue file has set one
+    listed: Catalogue | None = None  # its `listed` items are the range, if a catalogue file has set one
     categories: Mapping[str, str] = field(default_factory=dict)  # as events gave them
 
     def reasons(self, items: Iterable[str]) -> dict[str, str]:
@@ -76,8 +76,9 @@ class Eligibility:
         banned, listed = frozenset(self.rules.banned), None if self.rules.uncatalogued else self.listed
         excluded = {BANNED: np.array([each.item in banned for each in fields.items], bool)}
         if listed is not None:
+            entries = (listed.get(each.item) for each in fields.items)
             excluded["not in the catalogue"] = np.array(
-                [each.item not in listed for each in fields.items], bool
+                [not (each and each.listed) for each in entries], bool
             )
         for name, condition in self.rules.where.items():
             excluded[f"left out by `where` on {name}"] = ~fields.matching({name: condition})

@@ -2,11 +2,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from combk.streams.admin.edits import Load
 from combk.streams.kafka.reader import RecordBatch
+from combk.streams.records.catalogue_changes import CatalogueChanges
 from combk.streams.records.control import Control
 from combk.streams.records.rules import ShelfRules
 from combk.streams.selection.shop import Shop
 from combk.streams.services.views import CatalogueView
+from combk.streams.state.revisions import RevisionLog
 
 LIVE = {
     "default": SimpleNamespace(rules=ShelfRules(banned=("sku2",))),
@@ -45,3 +48,13 @@ def test_a_record_of_release_0_1_keeps_its_approval_and_dates_its_stock():
     view = view_of(("control", b"control", control), ("catalogue", b"a", b'{"item": "a", "stock": 3}'))
     assert [view.merchandising().control("default").override(now) for now in (9, 10)] == [["a"], ["b"]]
     assert view.catalogue["a"].stock_time.timestamp() == 5
+
+
+def test_an_item_that_only_a_replayed_log_describes_is_outside_the_range_until_a_file_lists_it():
+    replayed = ("catalogue", b"a", b'{"item": "a", "name": "Mug", "listed": false}')
+    shop = Shop(view_of(replayed).merchandising(), 0)
+    assert shop.shelf().eligibility.reasons("a") == {}
+    for item, reasons in (("b", {"a": "not in the catalogue"}), ("a", {})):
+        load = Load(action="load", author="Buying", catalogue=CatalogueChanges({item: {}}))
+        shop = Shop(load(shop, RevisionLog({})).merchandising, 0)
+        assert shop.shelf().eligibility.reasons("a") == reasons
