@@ -6,7 +6,8 @@ LOWEST := build/lowest
 LOWEST_TESTS ?= tests/solver/test_solve.py tests/solver/test_rules.py tests/models/training \
 	tests/models/postclick/test_ranker.py tests/ops/cli/test_run.py tests/ops/cli/test_solve.py \
 	tests/ops/cli/test_check.py tests/ops/files/test_formats.py tests/ops/backtest/test_backtest.py \
-	tests/streams/kafka/test_topics.py tests/streams/test_embedded.py \
+	tests/streams/kafka/test_topics.py tests/streams/test_embedded.py tests/ops/files/catalogue/test_workbooks.py \
+	tests/streams/admin/test_promotions.py::test_two_editors_cannot_overwrite_each_other_unknowingly \
 	tests/streams/services/test_shelf.py::test_one_port_serves_windows_metrics_and_a_true_description
 
 .PHONY: install demo test test-broker test-rest test-lowest lint constraints
