@@ -6,7 +6,7 @@ in a rebalance. Here the caller chooses the offsets, and a dropped fetch is noti
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, Callable, Mapping
+from collections.abc import AsyncIterable, Callable, Collection, Mapping
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -26,7 +26,7 @@ class BatchConsumer:
     def __init__(self, broker: Broker, name: str, topics: tuple[str, ...], session_timeout: float) -> None:
         self.group = broker.topic(f"combk-{name}")
         self.assigned: set[int] = set()  # at the last rebalance
-        self.paused: set[int] = set()
+        self.paused: dict[int, Collection[str]] = {}  # by partition, the topics not to fetch
         self._broker, self._session_timeout = broker, session_timeout
         self._names = {broker.topic(topic): topic for topic in topics}
         self._cursors: dict[TopicPartition, Cursor] = {}
@@ -64,7 +64,7 @@ class BatchConsumer:
 
     def open(self, partition: int, offsets: Mapping[str, int]) -> None:
         """Start fetching a partition of each topic from these offsets."""
-        self.paused.discard(partition)
+        self.paused.pop(partition, None)
         for topic, offset in offsets.items():
             self._cursors[TopicPartition(self._broker.topic(topic), partition)] = Cursor(offset, offset)
 
@@ -116,7 +116,7 @@ class BatchConsumer:
         cursors = {
             tp: cursor
             for tp, cursor in self._cursors.copy().items()
-            if tp in assignment.tps and tp.partition not in self.paused
+            if tp in assignment.tps and self._names[tp.topic] not in self.paused.get(tp.partition, ())
         }
         fetches = await fetch_from(consumer, cursors, {tp: self._names[tp.topic] for tp in cursors})
         self._busy = is_busy(fetches.values())

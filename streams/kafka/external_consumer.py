@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -49,9 +49,13 @@ class Stream(NamedTuple):
 
 class ExternalConsumer:
     def __init__(
-        self, broker: Broker, readers: int, topic: Callable[[], str | None], paused: set[int]
+        self,
+        broker: Broker,
+        readers: int,
+        topic: Callable[[], str | None],
+        paused: Mapping[int, Collection[str]],
     ) -> None:
-        """`topic` gives the name to read now, if any. The `paused` readers are given nothing."""
+        """`topic` gives the name to read now, if any. `paused` has each reader's streams not to fetch."""
         self._broker, self._readers, self._topic, self._paused = broker, readers, topic, paused
         self._found: tuple[str, list[Stream]] = "", []  # the name last looked up, and its streams
         self._cursors: dict[int, dict[str, Cursor]] = {}  # by reader, and by a stream's key
@@ -146,6 +150,6 @@ class ExternalConsumer:
         cursors = {
             tp: self._cursors[reader].setdefault(key, Cursor(0, 0))
             for tp, key in keys.items()
-            if (reader := tp.partition % self._readers) not in self._paused
+            if key not in self._paused.get(reader := tp.partition % self._readers, ())
         }
         return cursors, keys

@@ -7,7 +7,6 @@ then reads the changelog, and goes on from the offsets in it.
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -19,6 +18,7 @@ from typing import TypeVar
 import msgspec
 from aiokafka.errors import KafkaError
 
+from ....models.arrays import Floats
 from ....models.codec import pack, unpack
 from ...ingest.partition import SWEEP_ROWS, Partition
 from ...kafka.batch_consumer import BatchConsumer
@@ -26,7 +26,7 @@ from ...kafka.errors import is_fatal
 from ...kafka.external_consumer import ExternalConsumer, Stream
 from ...kafka.fetching import Fetch
 from ...kafka.producer import OutgoingRecord, TransactionalProducer
-from ...kafka.reader import RecordBatch, TopicReader
+from ...kafka.reader import Record, RecordBatch, TopicReader
 from ...kafka.topics import TopicMonitor
 from ...metrics.worker import PartitionMetrics
 from ...records.outputs import Assignment, Effect
@@ -37,6 +37,7 @@ from ...state.store import POSITION, DamagedStoreError
 from ..threads import in_thread
 from ..view_runner import STALE_SECONDS
 from ..views import BroadcastView, SettingsView, changelog_rows
+from .backlog import Backlog
 from .local_store import LocalStore, StateDirectory
 from .router import Outputs, Router, Source
 from .served_filter import ServedFilter
@@ -45,11 +46,7 @@ log = logging.getLogger(__name__)
 
 SOURCES = (SERVED, REKEYED, EVENTS)
 
-# A checkpoint comes early, and fetching pauses, when this much waits.
-FULL_EVENTS, FULL_BYTES = 50_000, 32 * 2**20
-
 _STUCK_MINUTES = 15
-_LIST_OF_IDS = re.compile(rb'"items"\s*:\s*\[\s*["\d]')
 
 _T = TypeVar("_T")
 
@@ -100,8 +97,7 @@ class PartitionTask:
         ids = {name: context.monitor.states[name].id for name in (*SOURCES, CHANGELOG)}
         self._position = Position(ids, dict.fromkeys(SOURCES, 0))
         self._latest: dict[str, tuple[int, float]] = {}  # by topic: where it ends, and when that was asked
-        self._waiting: list[Fetch] = []
-        self._events, self._bytes, self._checkpointed_at = 0, 0, 0.0
+        self._backlog, self._checkpointed_at = Backlog(), 0.0
         self._due = asyncio.Event()
         self._leaving = False
         self._local: LocalStore | None = None
@@ -130,23 +126,17 @@ class PartitionTask:
     def problems(self) -> list[str]:
         if self.metrics is None:
             return [f"partition {self.number} is not being folded yet"]
-        oldest = min(self._checkpointed_at, *(self._latest[topic][1] for topic in self._topics))
+        fetched = (topic for topic in self._topics if topic not in self._backlog.ahead)
+        oldest = min([self._checkpointed_at, *(self._latest[topic][1] for topic in fetched)])
         stalled = time.time() > oldest + self._context.checkpoint_seconds + STALE_SECONDS
         return [f"partition {self.number} is stalled"] if stalled else []
 
     def offer(self, fetch: Fetch) -> None:
         self._latest[fetch.topic] = fetch.latest, fetch.asked_at
-        if fetch.end == fetch.start:
-            return
-        self._waiting.append(fetch)
-        values = [record.value or b"" for record in fetch.records]
-        self._bytes += sum(map(len, values))
-        if fetch.topic != SERVED and self._context.settings_view.stored.has_tracker:
-            self._events += len(values)  # its items are so long that FULL_BYTES bounds them
-        else:
-            self._events += _most_events(values)
-        if self._bytes >= FULL_BYTES or self._events >= FULL_EVENTS:
-            self._context.consumer.paused.add(self.number)
+        tracker = fetch.topic != SERVED and self._context.settings_view.stored.has_tracker
+        self._backlog.add(fetch, tracker=tracker)
+        if self._backlog.full:
+            self._context.consumer.paused[self.number] = self._topics
             self._due.set()
 
     def leave(self) -> None:
@@ -177,8 +167,7 @@ class PartitionTask:
                     Partition, local.store, context.settings, self._router.is_local
                 )
                 self._counters, self._latest = dict(partition.counters), {}
-                self._waiting, self._events, self._bytes = [], 0, 0
-                self._checkpointed_at = time.time()
+                self._backlog, self._checkpointed_at = Backlog(), time.time()
                 context.consumer.open(self.number, self._position.own_offsets)
                 context.external.open(self.number, self._position.offsets)
                 while not self._leaving:
@@ -238,10 +227,9 @@ class PartitionTask:
         self, producer: TransactionalProducer, partition: Partition, local: LocalStore, restored_to: int
     ) -> None:
         context, changelog = self._context, (CHANGELOG, self.number)
-        fetches, self._waiting, self._events, self._bytes = self._waiting, [], 0, 0
-        served_end = self._latest.get(SERVED)
-        busy = self.number in context.consumer.paused
-        context.consumer.paused.discard(self.number)
+        busy, served_end = self._backlog.full, self._latest.get(SERVED)
+        fetches = self._backlog.take(self._topics, self._times, time.time())
+        context.consumer.paused[self.number] = self._backlog.ahead
         position, rows, outputs = await context.call(self._fold, fetches, partition, busy, served_end)
         if not rows:
             return
@@ -303,6 +291,9 @@ class PartitionTask:
         records: list[OutgoingRecord] = [(None, msgspec.json.encode(effect), ()) for effect in effects]
         return msgspec.structs.replace(position, kset_version=version), records
 
+    def _times(self, topic: str, records: list[Record]) -> Floats:
+        return self._router.times(Source(*self._place(topic), records), self._context.settings.period)
+
     def _place(self, topic: str) -> tuple[str, int]:
         """The full name and the partition behind a fetch's topic."""
         stream = Stream.of(topic)
@@ -329,9 +320,3 @@ def _assignments(groups: dict[str, int | None], broadcast: Broadcast) -> list[Ou
 
 def _restore_rows(local: LocalStore, batch: RecordBatch) -> None:
     local.write(dict(changelog_rows(batch)), batch.records[-1].offset + 1, whole=False)
-
-
-def _most_events(values: list[bytes]) -> int:
-    """A list gives an event for each item. Braces and commas bound their number without decoding it."""
-    text = b"".join(values)
-    return max(len(values), text.count(b"{")) + (text.count(b",") if _LIST_OF_IDS.search(text) else 0)

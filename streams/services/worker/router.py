@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....models.arrays import Indices, Mask
+from ....models.arrays import Floats, Indices, Mask
+from ....models.data.join import MAX_SKEW
+from ....models.hashing import keys_of
 from ...ingest.entries import served_impressions
 from ...ingest.messages import Message, decode_messages, encode_messages
 from ...ingest.partition import FORGOTTEN, Partition
@@ -22,6 +24,7 @@ from ...records.times import iso
 from ...records.topics import REKEYED, SERVED
 from ...serving.broadcast import Broadcast
 from ...settings import HOUR
+from ...state.traffic import MAX_CREDIT_PERIODS
 from .served_filter import ServedFilter
 
 FUTURE_SECONDS = HOUR  # how far an event may be ahead of the wall clock
@@ -63,40 +66,18 @@ class _Batch:
     positions: Indices  # of each event's record
     backfill: Mask  # for each event
     rejects: list[Reject]  # by record; one that holds a list may have several
-    forwarded: dict[int, str] = field(
-        default_factory=dict
-    )  # by record, the user that its id has signed in as
+    # By record, the user that its id has signed in as.
+    forwarded: dict[int, str] = field(default_factory=dict)
 
-    def interleaved(self) -> Indices:
-        """The events by time, as far as keeps each source's own order.
-
-        After an outage they cover the same stretch, and a gap in any one would pass for a silence.
-        """
+    def reached(self) -> Floats:
+        """For each event, the latest time so far in its source: sorting by it keeps a source's own order."""
         ends = np.cumsum([len(each.records) for each in self.sources])
         shares = np.split(self.events.time, self.positions.searchsorted(ends[:-1]))
-        return np.argsort(np.concatenate([np.maximum.accumulate(each) for each in shares]), kind="stable")
+        return np.concatenate([np.maximum.accumulate(each) for each in shares])
 
-    def fold(
-        self,
-        chosen: Mask | Indices,
-        partition: Partition,
-        broadcast: Broadcast,
-        messages: Sequence[Message] = (),
-    ) -> None:
-        positions = self.positions[chosen]
-
-        def forward(event: int, user: str) -> None:
-            self.forwarded[int(positions[event])] = user
-
-        refused = partition.fold(
-            self.events[chosen], broadcast, messages=messages, backfill=self.backfill[chosen], forward=forward
-        )
-        # A dead letter would keep what a forgotten user did.
-        self.rejects += [
-            replace(each, position=int(positions[each.position]))
-            for each in refused
-            if each.reason != FORGOTTEN
-        ]
+    def keep(self, chosen: Mask) -> None:
+        self.events, self.positions = self.events[chosen], self.positions[chosen]
+        self.backfill = self.backfill[chosen]
 
 
 @dataclass(frozen=True)
@@ -122,25 +103,33 @@ class Router:
         shop, windows, messages = self._sort(sources)
         sent = self._route(shop, REKEYED, partition, routed, now)
         served = self._route(windows, SERVED, partition, routed, now)
-        users, times = served.events.user, served.events.time
-
-        # Windows go first, so that a click finds its own. Those that are too far ahead have a second chance,
-        # since the shop's events may bring the watermark to them.
-        first = ~served_filter.ahead(times, partition.watermark, period)
-        first &= ~served_filter.of_forgotten(users, times)
-        served.fold(first, partition, broadcast)
-        sent.fold(sent.interleaved(), partition, broadcast, messages)
-        forgets = sent.events.user[sent.events.type == FORGET]
-        routed.served_filter = after = served_filter.after(forgets, partition.watermark, period, now)
-        forgotten = ~first & after.of_forgotten(users, times)
-        ahead = ~first & ~forgotten & after.ahead(times, partition.watermark, period)
-        served.fold(~(first | forgotten | ahead), partition, broadcast)
-        partition.count({"served/ahead": int(ahead.sum()), "served/forgotten": int(forgotten.sum())})
+        forgets = sent.events[sent.events.type == FORGET]
+        if len(served.events):
+            users, times, watermark = served.events.user, served.events.time, partition.watermark
+            if not served_filter.live and len(sent.events):  # the shop's events may bring it to the windows
+                watermark, _, _ = watermark.advance(sent.events.time, keys_of(sent.events.user), period)
+            forgotten = served_filter.of_forgotten(users, times, forgets)
+            ahead = ~forgotten & served_filter.ahead(times, watermark, period)
+            partition.count({"served/ahead": int(ahead.sum()), "served/forgotten": int(forgotten.sum())})
+            served.keep(~(forgotten | ahead))
+        _fold_by_time(served, sent, partition, broadcast, messages)
+        routed.served_filter = served_filter.after(forgets.user, partition.watermark, period, now)
 
         self._forward(served, [(headers.WINDOW, b"")], routed)
         self._forward(sent, [], routed)
         routed.dead_letters += [*self._dead_letters(sent), *self._dead_letters(served)]
         return routed
+
+    def times(self, source: Source, period: float) -> Floats:
+        """The times by which `fold` would order those of these records that hold an event."""
+        shop, windows, _ = self._sort([source])
+        times = []
+        for sources, topic, delay in ((shop, REKEYED, head_start(period)), (windows, SERVED, 0)):
+            if records := [record for each in sources for record in each.records]:
+                decoded = self._decode(records, topic)
+                _, firsts = np.unique(decoded.positions, return_index=True)
+                times += (decoded.events.time[firsts] + delay).tolist()
+        return np.array(times)
 
     def post(self, messages: Sequence[Message], outputs: Outputs) -> None:
         """Add messages to the outputs: in order, and before the events that follow them."""
@@ -177,8 +166,7 @@ class Router:
     ) -> _Batch:
         """Decode records, and send those of other partitions to the topic `onward`."""
         records = [record for source in sources for record in source.records]
-        values = [each.value for each in records]
-        decoded = decode(values, _SERVED_CODES) if onward == SERVED else self.decode(values)
+        decoded = self._decode(records, onward)
         backfill, forwarded = self._read_headers(sources)
         events, positions = _under_users(forwarded, decoded.events, decoded.positions)
 
@@ -213,6 +201,10 @@ class Router:
         partition.count({f"adjusted/{why}": len(set(at) - counted) for why, at in decoded.adjusted.items()})
         return _Batch(sources, records, events, positions, np.isin(positions, backfill), rejects)
 
+    def _decode(self, records: list[Record], topic: str) -> Decoded:
+        values = [each.value for each in records]
+        return decode(values, _SERVED_CODES) if topic == SERVED else self.decode(values)
+
     def _read_headers(self, sources: list[Source]) -> tuple[list[int], dict[int, str]]:
         """The positions of the records that are backfill, and the user of each that has been forwarded."""
         backfill, forwarded, start = [], {}, 0
@@ -244,6 +236,41 @@ class Router:
                 first = replace(first, detail=f"{refused} of its {items} items: {first.detail}")
             source = batch.sources[ends.searchsorted(position, "right")]
             yield _dead_letter(source, batch.records[position], first)
+
+
+def head_start(period: float) -> float:
+    """Seconds by which a window goes before the shop's events, so that a click with a slow clock finds it.
+
+    It stays well within the traffic clock's credit, beyond which a window would weigh too little.
+    """
+    return min(MAX_SKEW, MAX_CREDIT_PERIODS * period / 4)
+
+
+def _fold_by_time(
+    served: _Batch, sent: _Batch, partition: Partition, broadcast: Broadcast, messages: Sequence[Message]
+) -> None:
+    """Fold all sources as one stream.
+
+    After an outage they cover the same stretch. Folded in turn, a gap in one would pass for a silence, and
+    the windows would lie ahead of the traffic clock.
+    """
+    times = np.append(served.reached(), sent.reached() + head_start(partition.settings.period))
+    order, windows = np.argsort(times, kind="stable"), len(served.events)
+    events = Events.concat([served.events, sent.events]) if windows else sent.events
+    positions = np.append(served.positions, sent.positions)[order]
+
+    def batch_of(event: int) -> _Batch:
+        return served if order[event] < windows else sent
+
+    def forward(event: int, user: str) -> None:
+        batch_of(event).forwarded[int(positions[event])] = user
+
+    backfill = np.append(served.backfill, sent.backfill)[order]
+    for each in partition.fold(
+        events[order], broadcast, messages=messages, backfill=backfill, forward=forward
+    ):
+        if each.reason != FORGOTTEN:  # a dead letter would keep what a forgotten user did
+            batch_of(each.position).rejects.append(replace(each, position=int(positions[each.position])))
 
 
 def _under_users(forwarded: Mapping[int, str], events: Events, positions: Indices) -> tuple[Events, Indices]:

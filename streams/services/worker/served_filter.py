@@ -11,7 +11,7 @@ import numpy as np
 
 from ....models.arrays import Floats, Mask
 from ....models.hashing import keys_of
-from ...records.events import Objects
+from ...records.events import Events, Objects
 from ...settings import HOUR
 from ...state.watermark import Watermark
 
@@ -29,11 +29,17 @@ class ServedFilter(msgspec.Struct, frozen=True):
             return np.zeros(len(times), bool)
         return times > (watermark.time + _reach(period) if watermark.events else -np.inf)
 
-    def of_forgotten(self, users: Objects, times: Floats) -> Mask:
-        """Mark the impressions that were served before their user was forgotten."""
-        if not self.forgotten:
+    def of_forgotten(self, users: Objects, times: Floats, forgets: Events) -> Mask:
+        """Mark the impressions that were served before their user was forgotten.
+
+        The `forgets` are about to be folded, and themselves remove those that are dated before them.
+        """
+        if not (self.forgotten or len(forgets)):
             return np.zeros(len(times), bool)
-        return times <= np.array([self.forgotten.get(key, -np.inf) for key in keys_of(users).tolist()])
+        keys = keys_of(users).tolist()
+        asked = dict(zip(keys_of(forgets.user).tolist(), forgets.time.tolist(), strict=True))
+        until = np.array([self.forgotten.get(key, -np.inf) for key in keys])
+        return (times <= until) | (times >= np.array([asked.get(key, np.inf) for key in keys]))
 
     def after(self, forgets: Objects, watermark: Watermark, period: float, now: float) -> "ServedFilter":
         """Take note of a fold of the shop's events, and of the users that it forgot."""

@@ -3,13 +3,14 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from combk.models.codec import pack, unpack
 from combk.streams.ingest.partition import Partition
 from combk.streams.kafka.partitioner import partitions_of
 from combk.streams.services.worker.partition_task import Position
-from combk.streams.services.worker.router import Router, Source
+from combk.streams.services.worker.router import Router, Source, head_start
 from combk.streams.services.worker.served_filter import FORGET_SECONDS, ServedFilter
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.settings import DAY, HOUR, IngestSettings
@@ -134,3 +135,33 @@ def test_a_gap_in_one_topics_backlog_is_no_silence(worker):
     steady = [click | {"time": NOW - 9 * HOUR + 100 + 5 * n} for n, click in enumerate(clicks(0, 5000))]
     worker.fold(rekeyed=clicks(NOW - 3 * HOUR, 500), events=steady)
     assert worker.partition.traffic.clock.skips.tolist() == []
+
+
+def test_windows_after_a_long_outage_weigh_as_if_they_had_been_folded_live(worker):
+    began, period = NOW - 9 * HOUR, worker.partition.settings.period
+    worker.fold(began + 100, events=clicks(began, 100))
+    steady = [click | {"time": began + 100 + 30 * n} for n, click in enumerate(clicks(0, 1000))]
+    times = np.array([click["time"] - 10 for click in steady[::5]])
+    worker.fold(served=[window(HERE[0], time) for time in times.tolist()], events=steady)
+    aggregates = state(worker.partition).aggregates
+    expected = np.exp((times - steady[-1]["time"]) / period).sum()
+    assert aggregates.exposure("default", [])[0] == pytest.approx(expected)
+
+
+def test_a_window_is_folded_among_the_clicks_and_before_one_whose_clock_is_a_little_slow(worker):
+    worker.fold(events=clicks(NOW - 2000))
+    user, early = HERE[20], head_start(worker.partition.settings.period) - 1
+    served = [window(user, time, items=["a"]) for time in (NOW - 900, NOW - 600, NOW - 300)]
+    events = [{"user": user, "item": "a", "time": NOW - age} for age in (890, 600 + early, 400)]
+    worker.fold(served=served, events=events)
+    found = state(worker.partition)
+    history = found.rows.histories.take(np.array([found.users.index(user)])).entries
+    assert (NOW - history["time"]).tolist() == [900, 890, 600, 600 + early, 400, 300]
+
+
+@pytest.mark.parametrize("stated", [NOW - 1, NOW - DAY])
+def test_a_forget_takes_the_windows_of_its_checkpoint_whatever_its_clock_says(worker, stated):
+    worker.fold(events=clicks(NOW - 20))
+    served = [window(HERE[0], NOW - age) for age in (2, 0.5)]
+    worker.fold(served=served, events=[{"user": HERE[0], "time": stated, "type": "forget"}])
+    assert HERE[0] not in state(worker.partition).users
