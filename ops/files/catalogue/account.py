@@ -21,6 +21,8 @@ class Account:
     # For each reason, the lines of the rows that are no items of their own.
     left_out: dict[str, list[int]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # By the file's name for a column: its field, "feature" or "ignore".
+    uses: dict[str, str] = field(default_factory=dict)
 
     def lines(self) -> list[str]:
         """A headline, and then a line for each thing that was understood, ignored or dropped."""
@@ -36,6 +38,10 @@ class Account:
 
     def describe_columns(self, cells: Cells, meaning: Meaning, zone: tzinfo) -> None:
         names = cells.names
+        self.uses = dict.fromkeys(names.values(), "feature")
+        self.uses |= {names[each]: "ignore" for each in meaning.ignored}
+        for ours, columns in sorted(meaning.fields.items(), key=lambda pair: pair[0] == "item"):
+            self.uses |= {names[each]: ours for each in columns}
         theirs = {ours: "|".join(names[each] for each in columns) for ours, columns in meaning.fields.items()}
         if meaning.by_location:
             theirs["stock"] = " + ".join(names[each] for each in meaning.fields["stock"])
