@@ -3,7 +3,7 @@
 import re
 import tomllib
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ import msgspec
 from ...streams.admin.edits import RulesFile
 from ...streams.admin.review import nearest
 from ...streams.records.catalogue_changes import counted
+from ...streams.records.experiments import Experiment
 from ...streams.records.rules import MAX_RULES_BYTES, Campaign, ShopRules, WindowRules, rules_of
 from ...streams.records.times import iso
 from .columns import plain
 
-_KEYS = {*ShopRules.__struct_fields__, *Campaign.__struct_fields__, *WindowRules.__struct_fields__}
+_KEYS = {key for part in (ShopRules, Campaign, Experiment, WindowRules) for key in part.__struct_fields__}
 _LISTS = ("pinned", "banned")
 _EXAMPLES = {
     "shares": "shares = {sku4 = 0.2}",
@@ -26,6 +27,8 @@ _EXAMPLES = {
     "boost": "boost = {category = {toys = 1.5}}",
     "where": 'where = {brand = ["Acme"], price = {max = 20}}',
     "campaigns": "[[campaigns]], with two brackets on each side and a name below",
+    "experiments": "[[experiments]], with two brackets on each side and a name below",
+    "arms": "arms = {combk = 0.9, trending = 0.1}",
     "start": "start = 2027-01-09T08:00:00+01:00",
     "end": "end = 2027-01-10",
 }
@@ -62,19 +65,22 @@ def write_rules(rules: ShopRules, revision: int) -> str:
 
 
 def rules_account(rules: ShopRules) -> list[str]:
-    """A headline, and a line for each campaign."""
+    """A headline, and a line for each campaign and experiment."""
     pinned, banned = (sum(len(getattr(part, name)) for part in rules.parts) for name in _LISTS)
     counts = [f"{pinned:,} pinned, {banned:,} banned"]
     counts += [f"{len(rules.names)} shelves"] if rules.shelves else []
     counts += [counted(len(rules.campaigns), "campaign")] if rules.campaigns else []
     lines = [", ".join(counts)]
-    for each in rules.campaigns:
-        start, end = (
-            f" from {iso(each.span[0])}" if each.start else "",
-            f" until {iso(each.span[1])}" if each.end else "",
-        )
-        lines.append(f"{each.name!r} runs on {', '.join(each.shelves)}{start}{end}")
-    return lines
+    lines += [f"{each.name!r} runs on {', '.join(each.shelves)}{_when(each)}" for each in rules.campaigns]
+    return lines + [
+        f"{each.name!r} compares {', '.join(each.arms)} on {each.shelf}{_when(each)}"
+        for each in rules.experiments
+    ]
+
+
+def _when(timed: Campaign | Experiment) -> str:
+    start, end = timed.span
+    return (f" from {iso(start)}" if timed.start else "") + (f" until {iso(end)}" if timed.end else "")
 
 
 def _remedy(error: str) -> str:
@@ -107,7 +113,7 @@ def _part(table: Any) -> Any:
             part[key] = {name: _part(each) for name, each in value.items()}
         elif key == "shelves" and isinstance(value, str):
             part[key] = [value]
-        elif key == "campaigns" and isinstance(value, list):
+        elif key in ("campaigns", "experiments") and isinstance(value, list):
             part[key] = [_part(each) for each in value]
         elif key in ("start", "end"):
             part[key] = _moment(value, is_end=key == "end")
@@ -115,12 +121,12 @@ def _part(table: Any) -> Any:
 
 
 def _moment(value: object, *, is_end: bool) -> object:
-    """A day starts at midnight in UTC, and an end includes its day."""
+    """A day starts at midnight, and an end includes its day."""
     if isinstance(value, str):
         with suppress(ValueError):
             value = date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
     if isinstance(value, int | float):
         raise ValueError(f"{value} is no time: write it as 2027-01-09T08:00:00+01:00")
     if isinstance(value, date) and not isinstance(value, datetime):
-        return datetime.combine(value, time(), UTC) + timedelta(days=is_end and value < date.max)
+        return datetime.combine(value, time()) + timedelta(days=is_end and value < date.max)
     return value

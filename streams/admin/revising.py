@@ -22,6 +22,8 @@ MAX_AUTHOR = 200  # characters
 
 _LINES = 30  # of one revision's changes
 _LISTS = ("pinned", "banned")  # which are compared item by item
+_NAMED = ("campaigns", "experiments")  # and these by name
+_KINDS = {"shelves.": "shelf", "campaigns.": "campaign", "experiments.": "experiment"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def revised(shop: Shop, log: RevisionLog, edit: Edit, author: str) -> tuple[Merc
     if not 0 < len(author) <= MAX_AUTHOR:
         raise ValueError(f"--author needs 1 to {MAX_AUTHOR} characters")
     draft = edit(shop, log)
+    if draft.restores is None:
+        _refuse_new_arms(shop, draft.merchandising.rules)
     return draft.merchandising, _record(log, shop, shop.merchandising, draft, author, time.time())
 
 
@@ -78,6 +82,16 @@ def describe_changes(before: Merchandising, after: Merchandising) -> list[str]:
     return lines if len(lines) <= _LINES else [*lines[:_LINES], f"and {len(lines) - _LINES:,} more"]
 
 
+def _refuse_new_arms(shop: Shop, rules: ShopRules) -> None:
+    begun = {each.name: each.key for each in shop.merchandising.rules.experiments if each.span[0] <= shop.now}
+    for each in rules.experiments:
+        if begun.get(each.name, each.key) != each.key:
+            raise ValueError(
+                f"the experiment {each.name!r} has begun, and other arms or shares would move its shoppers: "
+                "give it an `end`, and add one with a new name"
+            )
+
+
 def _record(
     log: RevisionLog, shop: Shop, before: Merchandising, draft: Draft, author: str, at: float
 ) -> Revision | None:
@@ -100,7 +114,7 @@ def _record(
 
 def _plain(rules: ShopRules) -> dict[str, Any]:
     plain: dict[str, Any] = msgspec.to_builtins(rules, str_keys=True)
-    return plain | {"campaigns": {each.pop("name"): each for each in plain.get("campaigns", ())}}
+    return plain | {key: {each.pop("name"): each for each in plain.get(key, ())} for key in _NAMED}
 
 
 def _rule_changes(before: dict[str, Any], after: dict[str, Any], path: str = "") -> Iterator[str]:
@@ -108,9 +122,8 @@ def _rule_changes(before: dict[str, Any], after: dict[str, Any], path: str = "")
         old, new, name = before.get(key), after.get(key), path + key
         if old == new:
             continue
-        if path in ("shelves.", "campaigns.") and None in (old, new):
-            kind = "shelf" if path == "shelves." else "campaign"
-            yield f"{kind} {key!r} {'added' if old is None else 'removed'}"
+        if path in _KINDS and None in (old, new):
+            yield f"{_KINDS[path]} {key!r} {'added' if old is None else 'removed'}"
         elif isinstance(old, dict | None) and isinstance(new, dict | None):
             yield from _rule_changes(old or {}, new or {}, name + ".")
         elif key in _LISTS and isinstance(old or new, tuple | list):

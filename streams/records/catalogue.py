@@ -1,5 +1,6 @@
 """The records of the `catalogue` topic."""
 
+import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated
@@ -47,3 +48,7 @@ Catalogue = Mapping[str, Item]
 
 def epoch(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def span_of(start: datetime | None, end: datetime | None) -> tuple[float, float]:
+    return epoch(start) if start else -math.inf, epoch(end) if end else math.inf

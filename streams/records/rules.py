@@ -1,13 +1,17 @@
 """The merchandiser's rules: one document for the shop, from which each shelf's rules at any time follow."""
 
 import math
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from itertools import combinations
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Meta, structs
 
-from .catalogue import Amount, epoch
+from .catalogue import Amount, span_of
+from .experiments import MAX_EXPERIMENTS, POLICIES, Experiment
 from .fields import Condition, field_key
 from .shelves import DEFAULT_SHELF, SHELF_NAME, no_such_shelf
 from .times import duration
@@ -74,7 +78,7 @@ class Campaign(ShelfRules, frozen=True, kw_only=True):
 
     name: Annotated[str, Meta(min_length=1, max_length=200)]
     shelves: Annotated[tuple[str, ...], Meta(min_length=1)] = (DEFAULT_SHELF,)
-    start: datetime | None = None  # UTC where it has no zone
+    start: datetime | None = None  # in the shop's time zone, where it has none
     end: datetime | None = None
 
     def __post_init__(self) -> None:
@@ -84,7 +88,7 @@ class Campaign(ShelfRules, frozen=True, kw_only=True):
 
     @property
     def span(self) -> tuple[float, float]:
-        return epoch(self.start) if self.start else -math.inf, epoch(self.end) if self.end else math.inf
+        return span_of(self.start, self.end)
 
 
 class ShopRules(ShelfRules, frozen=True, kw_only=True):
@@ -95,12 +99,16 @@ class ShopRules(ShelfRules, frozen=True, kw_only=True):
 
     shelves: Annotated[dict[str, ShelfRules], Meta(max_length=MAX_SHELVES - 1)] = {}
     campaigns: Annotated[tuple[Campaign, ...], Meta(max_length=MAX_CAMPAIGNS)] = ()
+    experiments: Annotated[tuple[Experiment, ...], Meta(max_length=MAX_EXPERIMENTS)] = ()
+    time_zone: str | None = None  # such as Europe/Berlin: that of the results' days. UTC if absent
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.shelves:
             if name == DEFAULT_SHELF:
                 raise ValueError("the top level is the shelf `default`: move [shelves.default] there")
+            if name in POLICIES:
+                raise ValueError(f"{name} is the name of an experiment's arm: give the shelf another")
             if not SHELF_NAME.fullmatch(name):
                 raise ValueError(f"the shelf {name!r:.80} needs a name of up to 64 letters, digits, - and _")
         if len({campaign.name for campaign in self.campaigns}) < len(self.campaigns):
@@ -109,6 +117,31 @@ class ShopRules(ShelfRules, frozen=True, kw_only=True):
             for name in campaign.shelves:
                 if name not in self.names:
                     raise ValueError(f"the campaign {campaign.name!r}: {no_such_shelf(name, self.names)}")
+        zone_of(self.time_zone)
+        self._check_experiments()
+
+    def _check_experiments(self) -> None:
+        for each in self.experiments:
+            each.check()
+            if each.shelf not in self.names:
+                raise ValueError(f"the experiment {each.name!r}: {no_such_shelf(each.shelf, self.names)}")
+            if unknown := sorted(each.arms.keys() - {*POLICIES, *self.names}):
+                raise ValueError(
+                    f"the experiment {each.name!r} has the arm {unknown[0]!r:.80}: "
+                    f"an arm is {', '.join(POLICIES)}, or the name of another shelf"
+                )
+        for one, other in combinations(self.experiments, 2):
+            if one.name == other.name:
+                raise ValueError("two experiments have the same name")
+            if one.shelf == other.shelf and one.span[0] < other.span[1] and other.span[0] < one.span[1]:
+                raise ValueError(
+                    f"the experiments {one.name!r} and {other.name!r} would both run on {one.shelf}: "
+                    "give the first an `end`, and the second a `start` from then on"
+                )
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_of(self.time_zone)
 
     @property
     def names(self) -> list[str]:
@@ -142,8 +175,28 @@ class ShopRules(ShelfRules, frozen=True, kw_only=True):
         return rules
 
 
+def zone_of(name: str | None) -> tzinfo:
+    try:
+        return UTC if name is None else ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"time_zone = {name!r:.80} is unknown: write it as Europe/Berlin") from None
+
+
 def rules_of(plain: dict[str, Any]) -> ShopRules:
-    """Check rules as JSON or TOML gave them. A whole number is the same id as its digits."""
+    """Check rules as JSON or TOML gave them.
+
+    A whole number is the same id as its digits, and a time without a zone is in the shop's.
+    """
+    name = plain.get("time_zone")
+    zone = zone_of(name if isinstance(name, str) else None)
+
+    def zoned(time: object) -> object:
+        with suppress(msgspec.ValidationError):  # it is raised again below, with its place
+            moment = msgspec.convert(time, datetime, strict=False)
+            return (
+                moment if moment.tzinfo else datetime.fromisoformat(moment.replace(tzinfo=zone).isoformat())
+            )
+        return time
 
     def as_text(ids: object) -> object:
         if isinstance(ids, list):
@@ -158,8 +211,10 @@ def rules_of(plain: dict[str, Any]) -> ShopRules:
             changed["window"] = window | {"slots": {place: as_text(item) for place, item in slots.items()}}
         if isinstance(shelves := part.get("shelves"), dict):
             changed["shelves"] = {name: with_text(each) for name, each in shelves.items()}
-        if isinstance(campaigns := part.get("campaigns"), list):
-            changed["campaigns"] = [with_text(each) for each in campaigns]
+        changed |= {name: zoned(part[name]) for name in part.keys() & {"start", "end"}}
+        for name in ("campaigns", "experiments"):
+            if isinstance(tables := part.get(name), list):
+                changed[name] = [with_text(each) for each in tables]
         return part | changed
 
     return msgspec.convert(with_text(plain), ShopRules, strict=False, str_keys=True)
