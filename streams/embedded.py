@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..models.hashing import keys_of
 from .admin.interface import Serving
 from .admin.revising import Edit, revised, with_outside_change
 from .ingest.partition import STEP_BYTES, Partition
+from .records.catalogue_index import CatalogueIndex
 from .records.control import Control
 from .records.events import Events
 from .records.kset import KSet
@@ -59,7 +61,8 @@ _T = TypeVar("_T")
 class Engine:
     """Folds, trains and selects. Each step ends in one atomic write, so after a crash it can be repeated."""
 
-    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False, earlier: "Engine | None" = None) -> None:
+        """What an `earlier` engine has decoded and indexed of the same catalogue is not read again."""
         if not self.exists(path):
             if any(path.glob("*.sst")):  # RocksDB would start afresh, and delete them
                 raise DamagedStoreError(path, "its file CURRENT is missing")
@@ -68,6 +71,8 @@ class Engine:
             if path.exists() and not (path / "LOG").exists() and any(path.iterdir()):  # RocksDB's first file
                 raise ValueError(f"{path} holds other files: give --state a folder of its own")
         self._store, self._step, self._read_only = Store(path, read_only=read_only), _FIRST_STEP, read_only
+        self._decoded: tuple[int, Setup] = earlier._decoded if earlier else (0, Setup())  # by digest
+        self._index: CatalogueIndex = earlier._index if earlier else CatalogueIndex()
         self.broadcast = Broadcast()
         for key, blob in zip(broadcast.KEYS, self._store.get(list(broadcast.KEYS)), strict=True):
             if blob:
@@ -92,7 +97,15 @@ class Engine:
 
     @cached_property
     def setup(self) -> Setup:
-        return self._load(store.SETUP, Setup) or Setup()
+        if not (stored := self._store.get([store.SETUP])[0]):
+            return Setup()
+        if (digest := xxhash.xxh3_128_intdigest(stored)) != self._decoded[0]:
+            self._decoded = digest, unpack(stored, Setup)
+        return self._decoded[1]
+
+    @property
+    def has_events(self) -> bool:
+        return any(part.has_items for part in self._partition.aggregate_log.parts())
 
     @property
     def live(self) -> KSet | None:
@@ -112,7 +125,7 @@ class Engine:
         shop = Shop(
             merchandising, now, setup.settings, self.broadcast.snapshots, stock, described=setup.items
         )
-        return shop.knowing(*parts)
+        return replace(shop, index=self._index).knowing(*parts)
 
     def configure(self, setup: Setup, edit: Edit | None = None, author: str = "") -> Revision | None:
         """Store the setup, with an edit of it. A ban acts now, in case the steps to the next K-set fail."""
@@ -133,7 +146,10 @@ class Engine:
             changes = {shelf_key(store.CONTROL, name): None for name in shop.merchandising.controls}
             changes |= {shelf_key(store.CONTROL, name): pack(each) for name, each in after.controls.items()}
             changes |= revisions.written
-        self._store.write({**changes, store.SETUP: pack(self.setup), **self._partition.flush().rows})
+        self._store.write(
+            {**changes, store.SETUP: (packed := pack(self.setup)), **self._partition.flush().rows}
+        )
+        self._decoded = xxhash.xxh3_128_intdigest(packed), self.setup
         if self.broadcast.snapshots and any(shelf.withdrawn() for shelf in self.shop().shelves()):
             shop, evidence = self.evidence()
             shelves = [shelf.standing() for shelf in shop.shelves()]

@@ -36,6 +36,7 @@ TIERS = {  # from the bottom up
         "results selection",
         "ingest admin",
         "services embedded",
+        "folder_admin",
     ),
     "models": (
         "arrays codec",

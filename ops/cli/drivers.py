@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import click
 import msgspec
 from click.core import ParameterSource
 
-from ...streams.admin.interface import ShopAdmin
+from ...streams.admin.interface import LastingShopAdmin, ShopAdmin
 from ...streams.embedded import Engine
 from ...streams.kafka.broker import Broker
 from ...streams.kafka.topics import TopicMonitor
@@ -60,3 +60,16 @@ def admin_of(
         return
     with Engine(state, read_only=read_only or not Engine.exists(state)) as engine:
         yield engine
+
+
+def lasting_admin_of(
+    broker: Broker, state: Path, scratch: Path | None = None
+) -> AbstractContextManager[LastingShopAdmin]:
+    """The same choice, for a process that stays up."""
+    if click.get_current_context().get_parameter_source("state") is ParameterSource.COMMANDLINE:
+        from ...streams.folder_admin import FolderShopAdmin
+
+        return FolderShopAdmin(state)
+    from ...streams.services.live_admin import LiveShopAdmin
+
+    return LiveShopAdmin(broker, scratch)

@@ -1,7 +1,6 @@
 """Shows results to a person."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 import click
 
@@ -9,7 +8,7 @@ from ...streams.admin.explain import Explanation, GroupServed
 from ...streams.admin.interface import ShopAdmin
 from ...streams.admin.preview import Preview
 from ...streams.admin.review import review
-from ...streams.records.catalogue import Catalogue
+from ...streams.records.catalogue import Catalogue, currency_of
 from ...streams.records.catalogue_changes import counted
 from ...streams.records.kset import KSet
 from ...streams.records.rules import ShopRules
@@ -27,8 +26,7 @@ def amount(value: float, objective: str, catalogue: Catalogue) -> str:
     """Spell a value of the objective, as clicks, orders or money."""
     if objective in _UNITS:
         return f"{value:,.{1 if abs(value) >= 10 else 2}f} {_UNITS[objective]}"
-    currencies = {entry.currency for entry in islice(catalogue.values(), 1000)} - {None}
-    return f"{value:,.2f} {printable(str(currencies.pop())) if len(currencies) == 1 else 'in revenue'}"
+    return f"{value:,.2f} {printable(currency_of(catalogue) or 'in revenue')}"
 
 
 def named(item: str, catalogue: Catalogue) -> str:

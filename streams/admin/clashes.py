@@ -15,11 +15,10 @@ from ..records.times import iso
 from ..selection.publication import build_snapshot
 from ..selection.scoring import build_problems
 from ..selection.selector import choose
+from ..selection.shelves import Evidence
 from ..selection.shop import Shelf, Shop
 from ..selection.window_rules import owed_shares
 from ..settings import MAX_WINDOW_ENTRIES
-from ..state.aggregates import Aggregates
-from ..state.user_sample import UserSample
 
 MOMENTS_TRIED = 24  # now, and the next starts and ends of campaigns, against the catalogue
 
@@ -48,14 +47,14 @@ def refuse_clashes(shop: Shop) -> None:
 
 def foreseen_clashes(shop: Shop) -> list[str]:
     """Choose each shelf, with no model, for now and for each campaign's start and end. Say what fails."""
-    found: dict[tuple[str, str], str] = {}
+    found, nothing = dict[tuple[str, str], str](), Evidence.none()
     for time, shelves in list(_moments(replace(shop, live={})))[:MOMENTS_TRIED]:
         if not (shelves := list(filter(shop.knows_shape, shelves))):
             continue
-        problems = build_problems(Aggregates(), UserSample(1).snapshot(), None, shelves)
+        problems = build_problems(nothing.aggregates, nothing.sample, None, shelves)
         for shelf, problem in zip(shelves, problems, strict=True):
             kset = build_snapshot(problem, choose(problem, shelf), shelf).kset
-            clashes = [*filter(None, [kset.unmet]), *_barred(shelf, time > shop.now)]
+            clashes = [*filter(None, [kset.unmet]), *barred(shelf, time > shop.now)]
             if not kset.items and shop.catalogue:
                 clashes.append("no item is eligible")
             for clash in clashes:
@@ -116,7 +115,7 @@ def _misfit(shelf: Shelf) -> str | None:
     return None
 
 
-def _barred(shelf: Shelf, is_later: bool) -> Iterator[str]:
+def barred(shelf: Shelf, is_later: bool) -> Iterator[str]:
     """An item that has not started yet is no clash, unless a campaign comes before it."""
     reasons = shelf.eligibility.reasons(filter(shelf.eligibility.catalogue.__contains__, shelf.rules.placed))
     for reason in dict.fromkeys(reasons.values()):

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ..records.catalogue import Catalogue, Item
 from ..records.catalogue_changes import CatalogueChanges
-from ..records.control import Control
+from ..records.control import Control, Mode
 from ..records.rules import ShopRules
 from ..records.times import iso
 from ..selection.shop import Shelf, Shop
@@ -92,6 +92,18 @@ def controlling(name: str, action: str, change: Callable[[Shelf], Control]) -> E
         return Draft(shop.merchandising if same else replace(shop.merchandising, controls=controls), action)
 
     return edit
+
+
+def switching(name: str, mode: Mode) -> Edit:
+    return controlling(
+        name, f"set {mode} mode", lambda it: it.control.switched(mode, it.items, it.eligibility.now)
+    )
+
+
+def rolling_back(name: str, version: int, items: list[str]) -> Edit:
+    return controlling(
+        name, f"roll back to version {version}", lambda it: it.control.rolled_back(items, it.eligibility.now)
+    )
 
 
 def undoing(to: int | None, author: str) -> Edit:

@@ -1,6 +1,6 @@
 """Why an item is on a shelf, or is not."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import msgspec
 import numpy as np
@@ -63,8 +63,14 @@ def find_item(text: str, catalogue: Catalogue, seen: Collection[str]) -> str:
     return found[0] if found else text
 
 
-def explain(text: str, shop: Shop, evidence: Evidence, name: str) -> Explanation:
-    """Build the current problem again, and judge an item against the shelf's live K-set."""
+def explain(
+    text: str,
+    shop: Shop,
+    evidence: Evidence,
+    name: str,
+    holding: Callable[[str, list[str]], Round] | None = None,
+) -> Explanation:
+    """Judge an item against the shelf's live K-set, in a new scoring or in the one that `holding` gives."""
     shelf = shop.shelf(name)
     if (kset := shelf.kset) is None:
         raise ValueError("there is no K-set yet")
@@ -82,7 +88,8 @@ def explain(text: str, shop: Shop, evidence: Evidence, name: str) -> Explanation
     bare = msgspec.structs.replace(bare, stock=shelf.eligibility.levels.left(item))
     if ineligible := shelf.eligibility.ineligible(item):
         return msgspec.structs.replace(bare, reason=f"it is {ineligible}")
-    scored = Round.scored(shop, evidence, [item])
+    wanted = shelf.eligibility.eligible([*kset.items, item])
+    scored = holding(name, wanted) if holding else Round.scored(shop, evidence, wanted)
     if (pace := scored.pacing.items.get(item)) and pace.factor < 1:
         bare = msgspec.structs.replace(bare, pacing=pace.factor)
     return _judged(bare, kset, scored.problems[name], shelf)

@@ -59,3 +59,13 @@ class ShopAdmin(Protocol):
 
     def change_settings(self, values: Mapping[str, Any]) -> None:
         """Change stored settings on purpose."""
+
+
+class LastingShopAdmin(ShopAdmin, Protocol):
+    """For a process that stays up: `folder_admin.FolderShopAdmin` and `services.live_admin.LiveShopAdmin`.
+
+    Any thread may call it. Every read is quick, shows all earlier writes, and must not be changed.
+    """
+
+    def problem(self) -> str | None:
+        """Why the shop is out of reach, if it is. Reads then give what was last known."""

@@ -1,16 +1,23 @@
 """Solves a shelf for a time or for draft rules, and publishes nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from ...models.codec import pack
 from ..records.rules import ShopRules
-from ..selection.publication import build_snapshot
-from ..selection.selector import choose
+from ..selection.publication import build_snapshot, decide
+from ..selection.selector import Choice, choose
 from ..selection.shelves import Evidence, Round
 from ..selection.shop import Shop
 from ..serving.snapshot import ServingSnapshot
 from .clashes import refuse_clashes
+from .interface import Serving
+from .memo import Memo
+from .review import review
+
+_ROUNDS, _RESULTS = 4, 64  # that an outlook keeps: a round holds every row's scores
 
 
 @dataclass(frozen=True)
@@ -28,14 +35,64 @@ class Preview:
         return theirs.delivers - ours.delivers if theirs and theirs.objective == ours.objective else None
 
 
+class Outlook:
+    """Solves under any rules and for any time, from one moment's shoppers and stock. It keeps the results."""
+
+    def __init__(self, shop: Shop, evidence: Evidence) -> None:
+        self.shop, self.evidence = shop, evidence
+        self._rounds, self._results = Memo(_ROUNDS), Memo(_RESULTS)
+
+    def preview(self, shelf: str, at: float | None, draft: ShopRules | None) -> Preview:
+        shop = self._under(draft, at)
+        if draft is None:
+            return Preview(shop, self._solved(shop, shelf)[1])
+        refuse_clashes(shop)
+        is_new = shelf not in self.shop.merchandising.rules.names
+        baseline = None if is_new else self._solved(self._under(None, at), shelf)[1]
+        return Preview(shop, self._solved(shop, shelf)[1], baseline)
+
+    def serving(self, serving: Serving, name: str, at: float | None, draft: ShopRules | None) -> Serving:
+        """As if the shelf had been solved and published. Outside auto mode it keeps the held items."""
+        refuse_clashes(shop := self._under(draft, at))
+        (choice, snapshot), shelf = self._solved(shop, name), shop.shelf(name)
+        if shelf.override is not None:
+            snapshot = decide(shelf, choice, self._round(shop).problems[name]).snapshot or snapshot
+        return showing(serving, shop, snapshot, self.evidence)
+
+    def holding(self, shelf: str, items: list[str]) -> Round:
+        """A scoring under the present rules, in which these items are among the shelf's candidates."""
+        usual = self._round(self.shop)
+        if shelf in usual.problems and set(usual.problems[shelf].items).issuperset(items):
+            return usual
+        return self._round(self.shop, items)
+
+    def review(self, draft: ShopRules | None) -> list[str]:
+        shop, seen = self._under(draft, None), self.evidence.aggregates.item_ids.values()
+        return self._results.recall(_key(shop), lambda: review(shop, seen))
+
+    def _under(self, draft: ShopRules | None, at: float | None) -> Shop:
+        merchandising = replace(self.shop.merchandising, rules=draft or self.shop.merchandising.rules)
+        return replace(self.shop, merchandising=merchandising, now=self.shop.now if at is None else at)
+
+    def _round(self, shop: Shop, wanted: Sequence[str] = ()) -> Round:
+        return self._rounds.recall((_key(shop), *wanted), lambda: _scored(shop, self.evidence, wanted))
+
+    def _solved(self, shop: Shop, name: str) -> tuple[Choice, ServingSnapshot]:
+        def solve() -> tuple[Choice, ServingSnapshot]:
+            shelf, problem = shop.shelf(name), self._round(shop).problems[name]
+            return (choice := choose(problem, shelf)), build_snapshot(problem, choice, shelf)
+
+        return self._results.recall((_key(shop), name), solve)
+
+
 def preview(shop: Shop, evidence: Evidence, shelf: str, at: float | None, draft: ShopRules | None) -> Preview:
-    shop = shop if at is None else replace(shop, now=at)
-    if draft is None:
-        return Preview(shop, _solved(shop, evidence, shelf))
-    drafted = replace(shop, merchandising=replace(shop.merchandising, rules=draft))
-    refuse_clashes(drafted)
-    baseline = _solved(shop, evidence, shelf) if shelf in shop.merchandising.rules.names else None
-    return Preview(drafted, _solved(drafted, evidence, shelf), baseline)
+    return Outlook(shop, evidence).preview(shelf, at, draft)
+
+
+def showing(serving: Serving, shop: Shop, snapshot: ServingSnapshot, evidence: Evidence) -> Serving:
+    """Serves the same shoppers a snapshot that was solved from this evidence."""
+    broadcast = replace(serving.broadcast, models=evidence.models or serving.broadcast.models)
+    return replace(serving, shop=replace(shop, live={snapshot.kset.shelf: snapshot}), broadcast=broadcast)
 
 
 def brought_forward(shop: Shop, evidence: Evidence, name: str, items: list[str], at: float) -> list[str]:
@@ -58,12 +115,11 @@ def brought_forward(shop: Shop, evidence: Evidence, name: str, items: list[str],
     return choice.items
 
 
-def _solved(shop: Shop, evidence: Evidence, name: str) -> ServingSnapshot:
-    shelf = shop.shelf(name)
-    problem = _scored(shop, evidence, []).problems[name]
-    return build_snapshot(problem, choose(problem, shelf), shelf)
+def _key(shop: Shop) -> tuple[float, bytes]:
+    """All in which one outlook's shops differ."""
+    return shop.now, pack(shop.merchandising.rules)
 
 
-def _scored(shop: Shop, evidence: Evidence, wanted: list[str]) -> Round:
+def _scored(shop: Shop, evidence: Evidence, wanted: Sequence[str]) -> Round:
     pacing = structs.replace(evidence.pacing, time=shop.now)  # nothing was learnt in the time between
     return Round.scored(shop, replace(evidence, pacing=pacing), wanted)

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from itertools import islice
 
 import msgspec
+import numpy as np
 
 from ..records.catalogue import Item
 from ..records.fields import Condition, Fields
@@ -20,22 +21,26 @@ _COMPARED = 20_000  # names among which the nearest is sought
 
 def review(shop: Shop, seen: Iterable[str] = ()) -> list[str]:
     """Return warnings. `seen` holds the ids that events have named."""
-    shop = replace(shop, described={item: Item(item) for item in seen} | dict(shop.catalogue))
-    rules, fields = shop.merchandising.rules, shop.shelf().eligibility.fields(shop.catalogue)
-    parts: dict[str, ShelfRules] = {"": rules} | {
-        f"shelf {name}: ": each for name, each in rules.shelves.items()
-    }
-    warnings = []
-    for campaign in rules.campaigns:
-        if campaign.span[1] > shop.now:
-            parts[f"campaign {campaign.name!r}: "] = campaign
-        else:
-            warnings.append(f"campaign {campaign.name!r} ended at {iso(campaign.span[1])}")
+    if others := {item: Item(item) for item in seen if item not in shop.catalogue}:
+        shop = replace(shop, described={**shop.catalogue, **others})
+    ended = [
+        f"campaign {each.name!r} ended at {iso(each.span[1])}"
+        for each in shop.merchandising.rules.campaigns
+        if each.span[1] <= shop.now
+    ]
     if not shop.catalogue:  # nothing to compare with yet
-        return warnings
+        return ended
+    return [*ended, *idle_rules(shop, shop.shelf().eligibility.everything()), *foreseen_clashes(shop)]
+
+
+def idle_rules(shop: Shop, fields: Fields) -> Iterator[str]:
+    """The rules, now or to come, that name an id, a field or a value which none of these items has."""
+    rules = shop.merchandising.rules
+    parts: dict[str, ShelfRules] = {"": rules}
+    parts |= {f"shelf {name}: ": each for name, each in rules.shelves.items()}
+    parts |= {f"campaign {each.name!r}: ": each for each in rules.campaigns if each.span[1] > shop.now}
     for label, part in parts.items():
-        warnings += (label + line for line in (*_unknown_ids(part, shop.catalogue), *unmatched(part, fields)))
-    return warnings + foreseen_clashes(shop)
+        yield from (label + line for line in (*_unknown_ids(part, fields), *unmatched(part, fields)))
 
 
 def nearest(text: str, names: Collection[str]) -> str:
@@ -53,23 +58,24 @@ def nearest(text: str, names: Collection[str]) -> str:
     return "".join(f"; the nearest is {folded[each]!r}" for each in get_close_matches(wanted, folded, 1))
 
 
-def _unknown_ids(rules: ShelfRules, known: Collection[str]) -> Iterator[str]:
+def _unknown_ids(rules: ShelfRules, fields: Fields) -> Iterator[str]:
     window = rules.window
-    lists = {
+    lists: dict[str, Collection[str]] = {
         "pinned": rules.pinned,
         "banned": rules.banned,
         "slots": window.slots.values(),
         "shares": window.shares,
     }
     for rule, items in lists.items():
+        known = set(fields.take(np.flatnonzero(fields.among(items))).ids)
         unknown = [item for item in items if item not in known]
         for item in unknown[:_NAMED]:
             parts = [part.strip() for part in item.split(",")]
-            is_list = len(parts) > 1 and any(part in known for part in parts)
+            is_list = len(parts) > 1 and fields.among(parts).any()
             hint = (
                 f"; write a list as {msgspec.json.encode(parts).decode()}"
                 if is_list
-                else nearest(item, known)
+                else nearest(item, fields.ids)
             )
             yield f"{rule}: {item!r:.80} is no known item{hint}"
         if len(unknown) > _NAMED:
@@ -86,10 +92,10 @@ def unmatched(rules: ShelfRules, fields: Fields) -> Iterator[str]:
     for field, given in rules.where.items():
         conditions += (("where", field, each) for each in (given if isinstance(given, tuple) else [given]))
     for rule, field, condition in conditions:
-        if not (spellings := fields.spellings(field)):
+        if not fields.has(field):
             yield f"{rule}: no item has the field {field!r:.80}{nearest(field, fields.names)}"
         elif condition is not None and not fields.matching({field: condition}).any():
-            hint = nearest(condition, spellings) if isinstance(condition, str) else ""
+            hint = nearest(condition, fields.spellings(field)) if isinstance(condition, str) else ""
             yield f"{rule}: no item has {field} = {msgspec.json.encode(condition).decode():.80}{hint}"
-    if rules.budget is not None and not fields.spellings("cost"):
+    if rules.budget is not None and not fields.has("cost"):
         yield "budget: no item has a cost"

@@ -1,12 +1,34 @@
 """Names each group of users by what it likes."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ..selection.eligibility import Eligibility
+from ..selection.shop import Shelf
 from ..serving.snapshot import ScoredItems
 
 _NAMED = 2
 _LIFT = 1.1  # over everyone's share, from which a liking is worth naming
+
+
+@dataclass(frozen=True)
+class ShopperGroup:
+    number: int
+    name: str
+    size: int  # active shoppers
+
+
+def shopper_groups(shelf: Shelf) -> list[ShopperGroup]:
+    """Those of the live K-set, by number."""
+    if shelf.live is None:
+        return []
+    groups = shelf.live.kset.groups
+    likes = group_likes(shelf.live.scored, shelf.eligibility) if shelf.items else [[] for _ in groups]
+    return [
+        ShopperGroup(number, f"Likes {' and '.join(liked)}" if liked else "Broad tastes", group.size)
+        for number, (group, liked) in enumerate(zip(groups, likes, strict=True))
+    ]
 
 
 def group_likes(scored: ScoredItems, eligibility: Eligibility) -> list[list[str]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 
-class Item(msgspec.Struct, frozen=True, omit_defaults=True):
+class Item(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One record on the `catalogue` topic, keyed by item."""
 
     item: str
@@ -52,3 +53,9 @@ def epoch(moment: datetime) -> float:
 
 def span_of(start: datetime | None, end: datetime | None) -> tuple[float, float]:
     return epoch(start) if start else -math.inf, epoch(end) if end else math.inf
+
+
+def currency_of(catalogue: Catalogue) -> str | None:
+    """That of the first items' prices, if they agree."""
+    currencies = {entry.currency for entry in islice(catalogue.values(), 1000)} - {None}
+    return currencies.pop() if len(currencies) == 1 else None

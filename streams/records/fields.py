@@ -1,22 +1,31 @@
 """Items' catalogue fields, as rules and requests name and match them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
+from operator import attrgetter, is_not
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from ...models.arrays import Indices, Mask
-from .catalogue import Item
+from ...models.arrays import Floats, Indices, Keys, Mask, find
+from ...models.hashing import keys_of
+from .catalogue import Item, epoch
+from .events import Objects
 
 NUMBER_FIELDS = ("price", "cost", "value", "stock")
 OWN_FIELDS = ("item", "name", "category", *NUMBER_FIELDS, "currency", "link", "image")
 
-_REMEMBERED = 64  # columns: a request may name any field
+_REMEMBERED, _CONDITIONS = 64, 4096  # fields, and conditions on each: a request may name any
+_TIMES = ("start", "end", "stock_time")
 _TRUE = frozenset(("true", "yes", "y", "1", "x"))
 
 Values = tuple[str, ...]  # what one item has in one field: only `category` can hold several
+_Column = TypeVar("_Column", bound=NDArray[Any])
 
 
 class Bounds(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -59,51 +68,239 @@ def matches(values: Values, condition: Condition) -> bool:
 
 
 class Fields:
-    """The fields of some items. A condition is tested once for each distinct value."""
+    """The fields of some items, as columns that are read once. A condition is tested once a value."""
 
     def __init__(self, items: Sequence[Item]) -> None:
-        self.items = items
-        self._columns: dict[str, tuple[list[Values], Indices]] = {}
+        self._items = items
+        self._columns: dict[Hashable, Any] = {}
+        self._coded: dict[str, _Coded] = {}
         self._groups: dict[str, tuple[list[str], Indices]] = {}
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def items(self) -> Sequence[Item]:
+        return self._items
+
+    @property
+    def ids(self) -> Objects:
+        return self.column(_objects, "item")
+
+    @property
+    def keys(self) -> Keys:
+        return self.column(_keys)
+
+    def numbers(self, name: str) -> Floats:
+        """One of `Item`'s numbers, switches or times, the last in epoch seconds. NaN where it has none."""
+        return self.column(_numbers, name)
+
+    def objects(self, name: str) -> Objects:
+        """One of `Item`'s attributes, as it is."""
+        return self.column(_objects, name)
+
+    def among(self, ids: Collection[str]) -> Mask:
+        """Mark the items that have one of these ids."""
+        return find(np.sort(keys_of(ids)), self.keys) >= 0 if ids else np.zeros(len(self), bool)
 
     def matching(self, conditions: Mapping[str, Condition]) -> Mask:
         """Mark the items that meet every condition."""
-        marked = np.ones(len(self.items), bool)
+        marked = np.ones(len(self), bool)
         for field, condition in conditions.items():
-            distinct, codes = self._column(field)
-            marked &= np.array([matches(values, condition) for values in distinct], bool)[codes]
+            marked &= self.computed(_matching, field, condition)
         return marked
+
+    def factors(self, field: str, factors: Mapping[str, float]) -> Floats:
+        """The product of the factors of the values that each item matches."""
+        return self.computed(_factors, field, factors)
+
+    def has(self, field: str) -> bool:
+        """Whether any item has a value in the field."""
+        return bool(self.computed(_filled, field).any())
 
     def groups(self, field: str) -> tuple[list[str], Indices]:
         """Return the field's values, and (items, any) indices into them, padded with -1."""
         if (key := field_key(field)) not in self._groups:
-            distinct, codes = self._column(field)
-            folded = [sorted(set(map(_folded, values)) - {""}) for values in distinct]
+            coded = self._code(field)
+            folded = [sorted(set(map(_folded, values)) - {""}) for values in coded.distinct]
             numbers = {value: number for number, value in enumerate(sorted(set().union(*folded)))}
             padded = np.full((len(folded), max(map(len, folded), default=0)), -1)
             for row, values in zip(padded, folded, strict=True):
                 row[: len(values)] = [numbers[value] for value in values]
-            self._groups[key] = list(numbers), padded[codes]
+            self._groups[key] = list(numbers), padded[coded.codes]
         return self._groups[key]
+
+    def counts(self, field: str, rows: Indices | None = None) -> Counter[str]:
+        """How many of the items, or of those in `rows`, have each value."""
+        coded, counts = self._code(field), Counter[str]()
+        totals = np.bincount(coded.codes if rows is None else coded.codes[rows])
+        for code in np.flatnonzero(totals).tolist():
+            for value in coded.distinct[code]:
+                counts[value] += int(totals[code])
+        return counts
 
     def spellings(self, field: str) -> set[str]:
         """All the text that some item's field would match."""
-        return {each for values in self._column(field)[0] for value in values for each in _spellings(value)}
+        return {each for value in self.counts(field) for each in _spellings(value)}
 
     @property
     def names(self) -> set[str]:
         """The fields that some item has."""
-        own = (name for name in OWN_FIELDS if any(values_of(item, name) for item in self.items))
-        return {*own, *(name for item in self.items for name in item.features)}
+        own = (name for name in OWN_FIELDS if self.computed(_given, name).any())
+        return {*own, *self._features}
 
-    def _column(self, field: str) -> tuple[list[Values], Indices]:
-        if (key := field_key(field)) not in self._columns:
-            if len(self._columns) >= _REMEMBERED:
-                self._columns.clear()
-            known: dict[Values, int] = {}
-            codes = [known.setdefault(values_of(item, field), len(known)) for item in self.items]
-            self._columns[key] = list(known), np.array(codes, np.int64)
-        return self._columns[key]
+    def take(self, rows: Indices, more: Sequence[Item] = ()) -> "Fields":
+        """Some of the items, which share these columns. Rows past the last are those of `more`."""
+        return _Taken(self, Fields(more), rows)
+
+    def column(self, read: Callable[..., _Column], *arguments: Hashable) -> _Column:
+        """`read(fields, *arguments)`, which gives a value for each item from that item alone. It is kept."""
+        return cast(_Column, self.computed(_kept, read, arguments))
+
+    def computed(self, read: Callable[..., _Column], *arguments: object) -> _Column:
+        """The same, but not kept."""
+        return read(self, *arguments)
+
+    @cached_property
+    def _features(self) -> set[str]:
+        return set(chain.from_iterable(map(attrgetter("features"), self.items)))
+
+    def _code(self, field: str) -> "_Coded":
+        if (coded := self._coded.get(key := field_key(field))) is None:
+            if len(self._coded) >= _REMEMBERED:
+                self._coded.clear()
+            coded = self._coded[key] = _Coded(self._raw(key), self.items, field)
+        return coded
+
+    def _raw(self, key: str) -> list[Hashable]:
+        """For each item, what decides its values in a field."""
+        if key in OWN_FIELDS:
+            return list(
+                map(attrgetter(key, "categories") if key == "category" else attrgetter(key), self.items)
+            )
+        names = [name for name in self._features if field_key(name) == key]
+        columns = ([item.features.get(name) for item in self.items] for name in names)
+        return list(zip(*columns, strict=True)) if names else [None] * len(self)
+
+
+class _Taken(Fields):
+    """Rows of two sets of items, end to end. The first is large, and its columns have been read before."""
+
+    def __init__(self, base: Fields, more: Fields, rows: Indices) -> None:
+        super().__init__(())
+        self._base, self._more, self._rows = base, more, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def items(self) -> Sequence[Item]:
+        base, more, count = self._base.items, self._more.items, len(self._base)
+        return [base[row] if row < count else more[row - count] for row in self._rows.tolist()]
+
+    def counts(self, field: str, rows: Indices | None = None) -> Counter[str]:
+        rows, count = self._rows if rows is None else self._rows[rows], len(self._base)
+        counts = self._base.counts(field, rows[rows < count])
+        counts.update(self._more.counts(field, rows[rows >= count] - count))
+        return counts
+
+    def take(self, rows: Indices, more: Sequence[Item] = ()) -> Fields:
+        if not more:
+            return _Taken(self._base, self._more, self._rows[rows])
+        own = np.append(self._rows, len(self._base) + len(self._more) + np.arange(len(more)))
+        return _Taken(self._base, Fields([*self._more.items, *more]), own[rows])
+
+    def computed(self, read: Callable[..., _Column], *arguments: object) -> _Column:
+        base, count = self._base.computed(read, *arguments), len(self._base)
+        if not len(self._more) or self._rows.max(initial=0) < count:
+            return cast(_Column, base[self._rows])
+        more, inside = self._more.computed(read, *arguments), self._rows < count
+        values = np.empty(len(self), more.dtype)
+        values[inside], values[~inside] = base[self._rows[inside]], more[self._rows[~inside] - count]
+        return cast(_Column, values)
+
+    @cached_property
+    def _features(self) -> set[str]:
+        return self._base._features | self._more._features
+
+
+class _Coded:
+    """One field: its distinct values, and which of them each item has."""
+
+    def __init__(self, raw: list[Hashable], items: Sequence[Item], field: str) -> None:
+        examples = dict(zip(raw, items, strict=True))
+        numbers = dict(zip(examples, range(len(examples)), strict=True))
+        self.distinct = [values_of(item, field) for item in examples.values()]
+        self.codes = np.fromiter(map(numbers.__getitem__, raw), np.int64, len(raw))
+        self._met: dict[str, Indices] = {}
+
+    def meeting(self, condition: Condition) -> Indices:
+        """The distinct values that meet a condition."""
+        if isinstance(condition, tuple):
+            return np.concatenate([np.zeros(0, np.int64), *map(self.meeting, condition)])
+        if (met := self._met.get(key := repr(condition))) is None:  # True equals 1, and means another thing
+            if len(self._met) >= _CONDITIONS:
+                self._met.clear()
+            tried: Iterable[int] = range(len(self.distinct))
+            if isinstance(condition, str):  # a value that lacks its longest word cannot match
+                word = max(_folded(condition).split(" "), key=len)
+                tried = [code for code, text in enumerate(self._texts) if word in text]
+            met = np.array([code for code in tried if matches(self.distinct[code], condition)], np.int64)
+            self._met[key] = met
+        return met
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [" ".join(values).casefold() for values in self.distinct]
+
+
+def _kept(fields: Fields, read: Callable[..., Any], arguments: tuple[Hashable, ...]) -> Any:
+    if (read, arguments) not in fields._columns:
+        fields._columns[read, arguments] = column = read(fields, *arguments)
+        column.flags.writeable = False
+    return fields._columns[read, arguments]
+
+
+def _objects(fields: Fields, name: str) -> Objects:
+    return np.fromiter(map(attrgetter(name), fields.items), object, len(fields))
+
+
+def _keys(fields: Fields) -> Keys:
+    return keys_of(fields.ids)
+
+
+def _numbers(fields: Fields, name: str) -> Floats:
+    given = map(attrgetter(name), fields.items)
+    return np.array([each and epoch(each) for each in given] if name in _TIMES else list(given), np.float64)
+
+
+def _matching(fields: Fields, field: str, condition: Condition) -> Mask:
+    coded = fields._code(field)
+    marked = np.zeros(len(coded.distinct), bool)
+    marked[coded.meeting(condition)] = True
+    return marked[coded.codes]
+
+
+def _factors(fields: Fields, field: str, factors: Mapping[str, float]) -> Floats:
+    coded = fields._code(field)
+    products = np.ones(len(coded.distinct))
+    for value, factor in factors.items():
+        products[coded.meeting(value)] *= factor
+    return products[coded.codes]
+
+
+def _filled(fields: Fields, field: str) -> Mask:
+    coded = fields._code(field)
+    return np.fromiter(map(bool, coded.distinct), bool, len(coded.distinct))[coded.codes]
+
+
+def _given(fields: Fields, name: str) -> Mask:
+    """The same for one of an item's own fields, without listing its values: most items' names differ."""
+    return _filled(fields, name) if name == "category" else fields.column(_not_none, name)
+
+
+def _not_none(fields: Fields, name: str) -> Mask:
+    return np.fromiter(map(is_not, map(attrgetter(name), fields.items), repeat(None)), bool, len(fields))
 
 
 def _folded(text: str) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from itertools import compress, filterfalse
 
 import numpy as np
 from msgspec import structs
 
 from ...models.arrays import Floats, Mask
 from ..records.catalogue import Catalogue, Item
+from ..records.catalogue_index import CatalogueIndex
 from ..records.fields import Fields
 from ..records.rules import ShelfRules
 from ..state.stock_levels import StockLevels
@@ -25,8 +26,11 @@ class Eligibility:
     rules: ShelfRules = field(default_factory=ShelfRules)
     now: float = 0.0  # for start and end times
     stock: StockLevels | None = None  # without it, the catalogue's figures stand
-    listed: Catalogue | None = None  # its `listed` items are the range, if a catalogue file has set one
+    listed: Catalogue | None = (
+        None  # the part of `catalogue` whose `listed` items are the range, if there is one
+    )
     categories: Mapping[str, str] = field(default_factory=dict)  # as events gave them
+    index: CatalogueIndex = field(default_factory=CatalogueIndex, compare=False)
 
     def reasons(self, items: Iterable[str]) -> dict[str, str]:
         """Say why each of the items that must stay off the shelf must."""
@@ -52,6 +56,12 @@ class Eligibility:
         reasons = {entry.item: reason for entry in entries if (reason := entry.unavailable(self.now))}
         return reasons | dict.fromkeys(self.levels.sold_out(items), SOLD_OUT)
 
+    def on_sale(self, fields: Fields) -> Mask:
+        """Mark the items that are not `unavailable`, in the time that it takes to read their columns."""
+        off = (fields.numbers("start") > self.now) | (fields.numbers("end") <= self.now)
+        on_sale: Mask = ~(off | (fields.numbers("available") == 0) | (self.levels.left_in(fields) == 0))
+        return on_sale
+
     def admits(self, fields: Fields) -> Mask:
         """Mark the items that this shelf's rules let in."""
         admitted: Mask = ~np.logical_or.reduce(list(self._excluded(fields).values()))
@@ -60,12 +70,25 @@ class Eligibility:
     def fields(self, items: Iterable[str]) -> Fields:
         return Fields([self._described(item) for item in items])
 
+    def everything(self, others: Iterable[str] = ()) -> Fields:
+        """The same as `fields` of the whole catalogue and then the `others`, from columns that are kept."""
+        catalogue, whole, listed = self.catalogue, self.index.of(self.catalogue), self.listed
+        amended = [item for item in self.categories if item in catalogue and catalogue[item].category is None]
+        if listed is not None and len(listed) < len(catalogue):
+            amended += filterfalse(listed.__contains__, catalogue)
+        places = np.flatnonzero(whole.among(amended))
+        more = [*whole.take(places).ids, *dict.fromkeys(filterfalse(catalogue.__contains__, others))]
+        if not more:
+            return whole
+        rows = np.arange(len(whole) - len(places) + len(more))
+        rows[np.append(places, rows[len(whole) :])] = len(whole) + np.arange(len(more))
+        return whole.take(rows, self.fields(more).items)
+
     def boosts(self, fields: Fields) -> Floats:
         """The product of the boosts that each item matches."""
-        boosts = np.ones(len(fields.items))
+        boosts = np.ones(len(fields))
         for name, factors in self.rules.boost.items():
-            for value, factor in factors.items():
-                boosts[fields.matching({name: value})] *= factor
+            boosts *= fields.factors(name, factors)
         return boosts
 
     @cached_property
@@ -73,13 +96,9 @@ class Eligibility:
         return self.stock or StockLevels(self.catalogue, {})
 
     def _excluded(self, fields: Fields) -> dict[str, Mask]:
-        banned, listed = frozenset(self.rules.banned), None if self.rules.uncatalogued else self.listed
-        excluded = {BANNED: np.array([each.item in banned for each in fields.items], bool)}
-        if listed is not None:
-            entries = (listed.get(each.item) for each in fields.items)
-            excluded["not in the catalogue"] = np.array(
-                [not (each and each.listed) for each in entries], bool
-            )
+        excluded = {BANNED: fields.among(self.rules.banned)}
+        if self.listed is not None and not self.rules.uncatalogued:
+            excluded["not in the catalogue"] = fields.numbers("listed") == 0
         for name, condition in self.rules.where.items():
             excluded[f"left out by `where` on {name}"] = ~fields.matching({name: condition})
         return excluded
@@ -87,5 +106,7 @@ class Eligibility:
     def _described(self, item: str) -> Item:
         entry = self.catalogue.get(item) or Item(item)
         if entry.category is None and item in self.categories:
-            return structs.replace(entry, category=self.categories[item])
+            entry = structs.replace(entry, category=self.categories[item])
+        if self.listed is not None and item not in self.listed:
+            entry = structs.replace(entry, listed=False)
         return entry

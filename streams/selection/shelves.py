@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ..state.aggregates import Aggregates
 from ..state.models import Centres, Models
-from ..state.user_sample import FrozenUserSample
+from ..state.user_sample import FrozenUserSample, UserSample
 from .pacing import Pacing, expecting, reprice
 from .problem import SelectionProblem
 from .publication import Publication, decide
@@ -27,6 +27,10 @@ class Evidence:
     sample: FrozenUserSample
     models: Models | None
     pacing: Pacing = field(default_factory=Pacing)
+
+    @classmethod
+    def none(cls) -> "Evidence":
+        return cls(Aggregates(), UserSample(1).snapshot(), None)
 
 
 @dataclass(frozen=True)

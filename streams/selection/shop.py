@@ -1,13 +1,13 @@
 """The shop at one moment, and each of its shelves as selection takes it."""
 
 import math
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
 from ..records.catalogue import Catalogue, epoch
+from ..records.catalogue_index import CatalogueIndex
 from ..records.control import Control
 from ..records.kset import KSet
 from ..records.rules import ShelfRules
@@ -107,6 +107,12 @@ class Shelf:
         """The live items that cannot wait for the next solve."""
         return self.standing().eligibility.ineligible_among(self.items)
 
+    def as_served(self) -> ServingSnapshot:
+        """The live snapshot, less what has been banned, sold out or unpinned since."""
+        if self.live is None:
+            raise ValueError("there is no K-set yet")
+        return self.live.lapsed(self.standing().rules).without(self.withdrawn())
+
     @property
     def _arrivals(self) -> list[Arrival]:
         period, now = self.settings.ingest.period, self.eligibility.now
@@ -127,6 +133,7 @@ class Shop:
     categories: Mapping[str, str] = field(default_factory=dict)  # as events gave them
     described: Catalogue | None = None  # the catalogue, with the names and prices that logs have given
     has_settings: bool = True  # False on Kafka until a selector has published its K and W
+    index: CatalogueIndex = field(default_factory=CatalogueIndex, compare=False)  # a driver keeps its own
 
     @property
     def catalogue(self) -> Catalogue:
@@ -134,12 +141,7 @@ class Shop:
 
     def knowing(self, *aggregates: Aggregates) -> "Shop":
         """The same, with the categories that events have given."""
-        ids, given = (
-            ChainMap(*(each.item_ids for each in aggregates)),
-            (each.categories for each in aggregates),
-        )
-        categories = {ids[key]: name for part in given for key, name in part.items() if key in ids}
-        return replace(self, categories=categories)
+        return replace(self, categories=categories_of(*aggregates))
 
     def knows_shape(self, shelf: Shelf) -> bool:
         return self.has_settings or bool(shelf.rules.k and shelf.rules.w)
@@ -175,6 +177,7 @@ class Shop:
                 self.stock,
                 merchandising.catalogue if listed else None,
                 self.categories,
+                self.index,
             ),
             settings_under(rules, self.settings),
             merchandising.control(name),
@@ -184,6 +187,16 @@ class Shop:
             last.kset.version + 1 if last else 1,
             self.settings.shelf,
         )
+
+
+def categories_of(*aggregates: Aggregates) -> dict[str, str]:
+    """Each item's category, as events have given it."""
+    ids, given = dict[int, str](), dict[int, str]()
+    for part in aggregates:
+        given |= part.categories
+    for part in aggregates if given else ():
+        ids |= part.item_ids
+    return {ids[key]: name for key, name in given.items() if key in ids}
 
 
 def settings_under(rules: ShelfRules, settings: Settings) -> Settings:

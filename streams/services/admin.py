@@ -20,6 +20,7 @@ from ..kafka.broker import Broker
 from ..kafka.errors import plain_errors
 from ..kafka.producer import RowsByTopic, TransactionalProducer
 from ..kafka.reader import TopicReader
+from ..records.catalogue_index import CatalogueIndex
 from ..records.control import CONTROL_KEY, RANGE_KEY
 from ..records.rules import RULES_KEY
 from ..records.topics import CATALOGUE, CONTROL, PROPOSALS, REVISIONS, RULES
@@ -56,6 +57,35 @@ _T = TypeVar("_T")
 _View = TypeVar("_View", bound=View)
 
 
+class ShopViews:
+    """The views from which a `Shop` is made, apart from the sales."""
+
+    def __init__(self) -> None:
+        self.shelves, self.catalogue = ShelvesView(), CatalogueView()
+        self.stock, self.settings = StockView(), SettingsView()
+        self.all: tuple[View, ...] = self.shelves, self.catalogue, self.stock, self.settings
+        self._index = CatalogueIndex()
+
+    def shop(self, sales: SalesView) -> Shop:
+        """It stays as it is, whatever the views read later."""
+        live, settings = self.shelves.broadcast.snapshots, Settings()
+        if latest := max(live.values(), key=lambda snapshot: snapshot.time, default=None):
+            settings = structs.replace(settings, shelf=latest.shop_shelf or latest.settings.shelf)
+        merchandising = self.catalogue.merchandising(live, shared=True)
+        return Shop(
+            merchandising,
+            time.time(),
+            self.settings.stored.applied_to(settings),
+            live,
+            self.stock.levels(merchandising.catalogue, sales, shared=True),
+            has_settings=bool(live),
+            index=self._index,
+        )
+
+    def revisions(self, view: RevisionsView, shop: Shop) -> RevisionLog:
+        return with_outside_change(RevisionLog(view.rows), shop, self.catalogue.rules_written_at or shop.now)
+
+
 class KafkaShopAdmin:
     """Reading creates no topic. Writing makes sure of them all."""
 
@@ -64,26 +94,25 @@ class KafkaShopAdmin:
 
     def shop(self) -> Shop:
         self._warn_if_absent()
-        return self._run(self._read_shop(SalesView()))[0]
+        return self._run(self._read_views()).shop(SalesView())
 
     def aggregates(self) -> Aggregates:
         return Aggregates.merge(self._run(self._read(AggregatesView(1))).parts())
 
     def evidence(self) -> tuple[Shop, Evidence]:
         changelog = self._run(self._read(WithSales(AggregatesView(SELECTOR_ENTRIES))))
-        shop, shelves, _ = self._run(self._read_shop(changelog.sales))
+        views = self._run(self._read_views())
         aggregates, sample = Aggregates.merge(changelog.view.parts()), changelog.view.sample.snapshot()
-        return shop.knowing(aggregates), Evidence(
-            aggregates, sample, shelves.broadcast.models, shelves.pacing
-        )
+        evidence = Evidence(aggregates, sample, views.shelves.broadcast.models, views.shelves.pacing)
+        return views.shop(changelog.sales).knowing(aggregates), evidence
 
     @contextmanager
     def serving(self) -> Iterator[Serving]:
         with TemporaryDirectory(prefix="combk-") as scratch:
             users = WithSales(UsersView(Path(scratch)))
             try:
-                shop, shelves, _ = self._run(self._read_shop(self._run(self._read(users)).sales))
-                yield Serving(shop, shelves.broadcast, users.view)
+                sales, views = self._run(self._read(users)).sales, self._run(self._read_views())
+                yield Serving(views.shop(sales), views.shelves.broadcast, users.view)
             finally:
                 users.view.delete()
 
@@ -125,7 +154,7 @@ class KafkaShopAdmin:
                     await asyncio.sleep((time.monotonic() - began) * random.uniform(1, 2 + number))
             raise ConnectionError("others kept editing the shop, and this change was not made: try again")
 
-        ensure_topics(self._broker)
+        self._prepare_to_write()
         return self._run(persist())
 
     def stored_settings(self) -> dict[str, Any]:
@@ -135,34 +164,21 @@ class KafkaShopAdmin:
     def change_settings(self, values: Mapping[str, Any]) -> None:
         if own := {name: value for name, value in values.items() if name not in STORED}:
             raise ValueError(f"{as_flags(own)} is not stored on Kafka: give it to the service that owns it")
-        ensure_topics(self._broker)
+        self._prepare_to_write()
         shop_settings.change_settings(self._broker, values)
 
-    async def _read_shop(self, sales: SalesView) -> tuple[Shop, ShelvesView, CatalogueView]:
-        shelves, catalogue, stock, stored = await asyncio.gather(
-            self._read(ShelvesView()),
-            self._read(CatalogueView()),
-            self._read(StockView()),
-            self._read(SettingsView()),
-        )
-        live, settings = shelves.broadcast.snapshots, Settings()
-        if latest := max(live.values(), key=lambda snapshot: snapshot.time, default=None):
-            settings = structs.replace(settings, shelf=latest.shop_shelf or latest.settings.shelf)
-        shop = Shop(
-            catalogue.merchandising(live),
-            time.time(),
-            stored.stored.applied_to(settings),
-            live,
-            stock.levels(catalogue.catalogue, sales),
-            has_settings=bool(live),
-        )
-        return shop, shelves, catalogue
+    async def _read_views(self) -> ShopViews:
+        views = ShopViews()
+        await asyncio.gather(*map(self._read, views.all))
+        return views
 
     async def _read_revised(self) -> tuple[Shop, RevisionLog]:
-        (shop, _, catalogue), view = await asyncio.gather(
-            self._read_shop(SalesView()), self._read(RevisionsView())
-        )
-        return shop, with_outside_change(RevisionLog(view.rows), shop, catalogue.rules_written_at or shop.now)
+        """All that has been committed."""
+        views, view = await asyncio.gather(self._read_views(), self._read(RevisionsView()))
+        return (shop := views.shop(SalesView())), views.revisions(view, shop)
+
+    def _prepare_to_write(self) -> None:
+        ensure_topics(self._broker)
 
     def _warn_if_absent(self) -> None:
         async def exists() -> bool:
@@ -182,10 +198,10 @@ class KafkaShopAdmin:
 
 def _changed(before: Merchandising, after: Merchandising) -> RowsByTopic:
     encode, old, new = msgspec.json.encode, before.catalogue, after.catalogue
-    items: dict[bytes, bytes | None] = {
-        name.encode(): encode(item) for name, item in new.items() if item != old.get(name)
-    }
-    items |= {name.encode(): None for name in old if name not in new}
+    items: dict[bytes, bytes | None] = {}
+    if new is not old:
+        items |= {name.encode(): encode(item) for name, item in new.items() if item != old.get(name)}
+        items |= {name.encode(): None for name in old if name not in new}
     controls: dict[bytes, bytes | None] = {
         shelf_key(CONTROL_KEY, name): encode(after.control(name))
         for name in {*before.controls, *after.controls}

@@ -46,7 +46,9 @@ class Inverse(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of(cls, before: Merchandising, after: Merchandising, live: dict[str, list[str]]) -> "Inverse":
         old, new, changed = before.catalogue, after.catalogue, []
-        for name in () if old is new else old.keys() & new.keys():
+        if old is new:
+            old = new = {}
+        for name in old.keys() & new.keys():
             if old[name] != new[name]:
                 was, now = structs.asdict(old[name]), structs.asdict(new[name])
                 earlier = {field: value for field, value in was.items() if value != now[field]}

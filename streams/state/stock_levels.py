@@ -1,12 +1,15 @@
 """What is left of each item: its latest stock figure, less the orders since, plus the refunds."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
-from ...models.arrays import Floats
+from ...models.arrays import Floats, Keys, find
 from ...models.hashing import keys_of
 from ..records.catalogue import Catalogue, epoch
+from ..records.fields import Fields
 from ..records.stock import Figures, StockFigure
 from .aggregates import Aggregates
 
@@ -38,16 +41,30 @@ class StockLevels:
         levels = self._levels(items)
         return np.array([levels.get(item, np.nan) for item in items], float)
 
+    def left_in(self, fields: Fields) -> Floats:
+        """The same as `left_of`, by columns, for a whole catalogue."""
+        keys, stocks, times = (
+            fields.keys,
+            fields.numbers("stock"),
+            np.nan_to_num(fields.numbers("stock_time")),
+        )
+        if self._figures:
+            counted, figures = self._figure_columns
+            places = find(counted, keys)
+            own_stocks, own_times = figures[places].T
+            newer = (places >= 0) & (np.isnan(stocks) | (own_times >= times))
+            stocks, times = np.where(newer, own_stocks, stocks), np.where(newer, own_times, times)
+        sold, limited = np.zeros(len(keys)), np.flatnonzero(~np.isnan(stocks))
+        selling = limited[find(self._sellers, keys[limited]) >= 0]
+        sold[selling] = self._sold(keys[selling], times[selling])
+        return _left(stocks, sold)
+
     def sold_out(self, items: Iterable[str]) -> set[str]:
         return {item for item, left in self._levels(items).items() if not left}
 
     def sold(self, items: Collection[str], since: Floats | float) -> Floats:
         """Each item's units ordered after `since`, less those refunded after it."""
-        keys, sold = keys_of(items), np.zeros(len(items))
-        order = np.argsort(keys)  # searches in order stay within the processor's cache
-        keys, times = keys[order], np.full(len(items), since, np.float64)[order]
-        sold[order] = sum(log.sold(keys, times) for log in self._logs)
-        return sold
+        return self._sold(keys_of(items), np.full(len(items), since, np.float64))
 
     def outdated(self, items: Iterable[str]) -> list[str]:
         """Those whose figure is from before the oldest sales in the log, so that too much may seem left."""
@@ -66,5 +83,30 @@ class StockLevels:
                 times.append(figure.time)
         if not names:
             return {}
-        left = np.maximum(np.array(stocks) - self.sold(names, np.array(times)), 0).round(_DECIMALS)
+        left = _left(np.array(stocks), self.sold(names, np.array(times)))
         return dict(zip(names, left.tolist(), strict=True))
+
+    def _sold(self, keys: Keys, since: Floats) -> Floats:
+        order, sold = (
+            np.argsort(keys),
+            np.zeros(len(keys)),
+        )  # searches in order stay within the processor's cache
+        keys, since = keys[order], since[order]
+        sold[order] = sum(log.sold(keys, since) for log in self._logs)
+        return sold
+
+    @cached_property
+    def _sellers(self) -> Keys:
+        return np.unique(np.concatenate([keys_of(()), *(log.items for log in self._logs)]))
+
+    @cached_property
+    def _figure_columns(self) -> tuple[Keys, Floats]:
+        """Sorted keys, and for each its stock and time."""
+        order = np.argsort(keys := keys_of(self._figures))
+        columns = [list(map(attrgetter(name), self._figures.values())) for name in ("stock", "time")]
+        return keys[order], np.array(columns, np.float64).T[order]
+
+
+def _left(stocks: Floats, sold: Floats) -> Floats:
+    left: Floats = np.maximum(stocks - sold, 0).round(_DECIMALS)
+    return left

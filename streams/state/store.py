@@ -69,6 +69,10 @@ class DamagedStoreError(OSError):
         super().__init__(f"{self.fault}: restore a backup, or fold the logs into a new folder")
 
 
+class BusyStoreError(OSError):
+    """Another process has the store open for writing."""
+
+
 class Store:
     def __init__(self, path: Path, *, read_only: bool = False, durable: bool = True) -> None:
         """Open or create a store. Only one process may have it open for writing.
@@ -135,7 +139,7 @@ class Store:
             if "no space left" in text or "quota exceeded" in text:
                 raise OSError(f"the disk that holds {self._path} is full: free some space") from None
             if "lock hold" in text or "while lock file" in text:
-                raise OSError(
+                raise BusyStoreError(
                     f"{self._path} is in use by another process: wait, or choose another --state"
                 ) from None
             if "corruption" in text or "no such file" in text:

@@ -36,7 +36,7 @@ def command(
 
     It takes today's shoppers and stock, with the campaigns and the deals' dates of that time.
     """
-    from ....streams.admin.preview import preview
+    from ....streams.admin.preview import preview, showing
     from ....streams.admin.review import review
     from ....streams.admin.status import difference
     from ....streams.admin.windows import windows_of
@@ -56,10 +56,8 @@ def command(
         )
         if user:
             with admin.serving() as serving:
-                models = evidence.models or serving.broadcast.models
-                shown = replace(result.shop, live={shelf: result.snapshot})
-                broadcast = replace(serving.broadcast, models=models)
-                [(_, [window])] = windows_of(replace(serving, shop=shown, broadcast=broadcast), shelf, [user])
+                shown = showing(serving, result.shop, result.snapshot, evidence)
+                [(_, [window])] = windows_of(shown, shelf, [user])
         if propose:
             admin.plan(shelf, kset.items)
     added, dropped = difference(result.shop.shelf(shelf).items, kset.items)

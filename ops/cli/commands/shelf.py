@@ -90,15 +90,12 @@ def status(shelf: str, as_json: bool, state: Path, broker: Broker) -> None:
 @options(Broker, "broker")
 def mode(name: Mode, shelf: str, author: str, state: Path, broker: Broker) -> None:
     """Publish automatically, on approval, or keep the live items."""
-    from ....streams.admin.edits import controlling
+    from ....streams.admin.edits import switching
     from ..drivers import admin_of
     from ..output import show_revised
 
-    edit = controlling(
-        shelf, f"set {name} mode", lambda it: it.control.switched(name, it.items, it.eligibility.now)
-    )
     with admin_of(broker, state, read_only=False) as admin:
-        revision = admin.revise(edit, author)
+        revision = admin.revise(switching(shelf, name), author)
     click.echo(f"Mode: {name}")
     show_revised(revision)
 
@@ -148,7 +145,7 @@ def rollback(to: int | None, shelf: str, author: str, state: Path, broker: Broke
 
     It changes no rule: to take back a ban or a load, use `combk undo`.
     """
-    from ....streams.admin.edits import controlling
+    from ....streams.admin.edits import rolling_back
     from ....streams.admin.status import ShelfStatus
     from ....streams.records.catalogue_changes import examples
     from ..drivers import admin_of
@@ -157,12 +154,7 @@ def rollback(to: int | None, shelf: str, author: str, state: Path, broker: Broke
         found = ShelfStatus(admin.shop().shelf(shelf), admin.kset_history(shelf))
         version, items = found.earlier(to)
         reasons = found.shelf.standing().eligibility.reasons(items)
-        edit = controlling(
-            shelf,
-            f"roll back to version {version}",
-            lambda it: it.control.rolled_back(items, it.eligibility.now),
-        )
-        admin.revise(edit, author)
+        admin.revise(rolling_back(shelf, version, items), author)
     held = found.shelf.control.rolled_back(items, found.shelf.eligibility.now)
     part = f"only {len(items) - len(reasons):,} of the {len(items):,}" if reasons else "the"
     click.echo(f"Rolled back to {part} items of version {version}. Mode: {held.mode}")
