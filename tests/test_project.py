@@ -53,6 +53,7 @@ TIERS = {  # from the bottom up
         "labelling running replay",
         "backtest",
         "simulator",
+        "console",
         "cli",
         "__main__",
     ),

@@ -1,0 +1,1 @@
+"""The merchandiser's web console. It shows and gathers; `streams.admin` decides."""

@@ -1,0 +1,109 @@
+"""Runs the simulated shop on a state folder: its first weeks at once, and then hour by hour."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from aiohttp import web
+from msgspec import structs
+
+from ....models.data.sample import Progress, no_progress
+from ....streams.embedded import Engine
+from ....streams.folder_admin import FolderShopAdmin
+from ....streams.records.events import Events
+from ....streams.settings import DAY, HOUR, Settings
+from ....streams.state.setup import Setup
+from .pictures import picture
+from .products import PICTURES
+from .shoppers import Shoppers
+from .story import ZONE, decisions
+
+log = logging.getLogger(__name__)
+
+DAYS = 14  # of history
+HOUR_SECONDS = 15.0  # that a simulated hour lasts, once the console is open
+_SETTINGS = Settings.of(k=48, w=8, period=DAY, attribution=2 * HOUR, groups=10, dimension=16, members=600)
+_BROWSING_DAYS = 4  # before the shelves open, which the first model learns from
+_RESTOCK_DAYS = 5  # after its last count, a sold-out item is delivered again
+
+
+class SimulatedShop:
+    def __init__(self, folder: Path, days: int = DAYS, progress: Progress = no_progress) -> None:
+        opening = time.time() // HOUR * HOUR
+        self._shoppers = Shoppers(opening - (days + _BROWSING_DAYS) * DAY, ZONE)
+        self.admin = FolderShopAdmin(folder)
+        self.routes = [web.get(PICTURES + "{item}.svg", self._picture)]
+        with self.admin.writing() as engine:
+            self._begin(engine, days, opening, progress)
+
+    def step(self) -> None:
+        """Play the next hour, and solve the shelves again."""
+        with self.admin.writing() as engine:
+            self._play(engine, 1)
+            if self._shoppers.now % DAY == 0:
+                self._restock(engine)
+            self._select(engine)
+
+    def _begin(self, engine: Engine, days: int, opening: float, progress: Progress) -> None:
+        catalogue = {name: each.item for name, each in self._shoppers.articles.items()}
+        engine.configure(Setup(_SETTINGS, catalogue, is_range=True))
+        self._play(engine, 24 * _BROWSING_DAYS)
+        engine.train(progress)
+        waiting = list(decisions(catalogue, opening))
+        for day in range(-days, 0):
+            while waiting and waiting[0].day <= day:
+                edit = waiting.pop(0).edit
+                engine.configure(engine.setup, edit, edit.author)
+            self._select(engine)
+            self._play(engine, 24)
+            progress("Simulating shoppers", (days + day + 1) / days)
+        self._select(engine)
+
+    def _play(self, engine: Engine, hours: int) -> None:
+        with engine.serving() as serving:
+            engine.fold(Events.concat([self._shoppers.visit(serving) for _ in range(hours)]))
+
+    def _select(self, engine: Engine) -> None:
+        with suppress(ValueError):  # rules that clash leave their shelf as it was, and the console says so
+            engine.select()
+
+    def _restock(self, engine: Engine) -> None:
+        """As a stock system would, with no revision. An item that was counted as 0 stays so."""
+        now, catalogue = datetime.fromtimestamp(self._shoppers.now, UTC), engine.setup.catalogue
+        sold_out = map(catalogue.__getitem__, engine.shelf.eligibility.levels.sold_out(catalogue))
+        delivered = {
+            each.item: structs.replace(each, stock_time=now)
+            for each in sold_out
+            if each.stock and each.stock_time and (now - each.stock_time).days >= _RESTOCK_DAYS
+        }
+        if delivered:
+            engine.configure(structs.replace(engine.setup, catalogue=catalogue | delivered))
+
+    async def _picture(self, request: web.Request) -> web.Response:
+        if (article := self._shoppers.articles.get(request.match_info["item"])) is None:
+            raise web.HTTPNotFound
+        return web.Response(text=picture(article), content_type="image/svg+xml")
+
+
+@contextmanager
+def running(
+    folder: Path, *, live: bool = True, days: int = DAYS, progress: Progress = no_progress
+) -> Iterator[SimulatedShop]:
+    """Build the shop in a new folder. If it is `live`, shoppers keep coming until the block ends."""
+    shop, stopping = SimulatedShop(folder, days, progress), threading.Event()
+
+    def keep_coming() -> None:
+        while live and not stopping.wait(HOUR_SECONDS):
+            shop.step()
+
+    (thread := threading.Thread(target=keep_coming, name="shoppers")).start()
+    try:
+        with shop.admin:
+            yield shop
+    finally:
+        stopping.set()
+        thread.join()
