@@ -165,7 +165,8 @@ class Engine:
         skipped: Counter[str] = Counter()
         if fingerprints is not None and len(events):
             unseen = self._dedup.unseen(events.time, fingerprints)
-            skipped["already counted"] = len(events) - int(np.count_nonzero(unseen))
+            skipped["late"] = int(np.count_nonzero(events.time <= self._dedup.horizon))
+            skipped["already counted"] = len(events) - int(np.count_nonzero(unseen)) - skipped["late"]
             events, fingerprints = events[unseen], fingerprints[unseen]
         done = 0
         while done < len(events):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...streams.records.events import FIELDS, MAX_BEHAVIOURS
-from ...streams.records.layouts import BEHAVIOUR_PREFIX, DERIVED_FIELDS, TRACKERS
+from ...streams.records.layouts import BEHAVIOUR_PREFIX, DERIVED_FIELDS, PLAIN, TRACKERS
 from ...streams.records.mapping import is_event_field, paths_of
 from ...streams.records.paths import Path, alternatives, parse, spell
 from .catalogue import layouts
@@ -69,6 +69,7 @@ class Columns:
         header = reading.header or reading.layout.header
         self.header = header.split(",") if header else None  # for a file that has none
         self.tracker = reading.format if reading.format in TRACKERS else None  # given or recognised
+        self.formats: set[str] = set()  # of the files so far
         self.nesting: Nesting | None = None  # of the header that was matched last
         self.found: dict[str, str] = {}
         self.ignored: dict[str, None] = {}
@@ -95,6 +96,8 @@ class Columns:
             chosen = {CELL + name: position for position, name in enumerate(header) if name in keys}
         else:
             chosen = self._match_flat(header)
+        own = PLAIN if self._reading.format in (None, *TRACKERS) else str(self._reading.format)
+        self.formats.add((self.nesting and self.nesting.tracker) or own)
         taken = set(chosen.values())
         self.seen |= dict.fromkeys(name.strip() for name in header)
         self.ignored |= {

@@ -1,6 +1,7 @@
 """Reads users' side features."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from .catalogue.cells import Header, own_options, read_cells
 from .catalogue.columns import names_by_field
@@ -8,7 +9,12 @@ from .catalogue.ids import clean_id
 from .reading import ReadOptions, SideFiles
 
 
-def read_user_features(path: str | Path, reading: ReadOptions, files: SideFiles) -> dict[str, dict[str, str]]:
+class UserFeatures(NamedTuple):
+    key: str  # the file's name for the column of ids
+    users: dict[str, dict[str, str]]
+
+
+def read_user_features(path: str | Path, reading: ReadOptions, files: SideFiles) -> UserFeatures:
     """Read a table with a `user` column. Every other column is a feature."""
     own = names_by_field(files.user_features_column)
     for name in own.keys() - {"user"}:
@@ -26,7 +32,8 @@ def read_user_features(path: str | Path, reading: ReadOptions, files: SideFiles)
             f"{cells.place(users.index(None))}: `{cells.names[key]}` is empty, and every row needs an id"
         )
     names = sorted(column for column in cells.columns if column != key)
-    return {
+    features = {
         user: {name: value for name, value in zip(names, row, strict=True) if value is not None}
         for user, *row in zip(users, *(cells.text(name).to_pylist() for name in names), strict=True)
     }
+    return UserFeatures(cells.names[key], features)

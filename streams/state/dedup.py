@@ -18,10 +18,10 @@ class DedupIndex:
         self._store = store
         self._spans = {key: _SPAN.unpack(key[len(DEDUP) :])[:2] for key, _ in store.scan(DEDUP)}
         # Fingerprints up to this time have been dropped, and all rows up to it are taken as seen.
-        self._horizon = unpack(stored, float) if (stored := store.get([DEDUP_HORIZON])[0]) else -1.0
+        self.horizon = unpack(stored, float) if (stored := store.get([DEDUP_HORIZON])[0]) else -1.0
 
     def unseen(self, times: Floats, fingerprints: Keys) -> Mask:
-        unseen = times > self._horizon
+        unseen = times > self.horizon
         first, last = times.min(), times.max()
         for key, (start, end) in self._spans.items():
             if start <= last and first <= end:
@@ -35,7 +35,7 @@ class DedupIndex:
             key: None for key, span in self._spans.items() if span[1] < horizon
         }
         for key in changes:
-            self._horizon = max(self._horizon, float(self._spans.pop(key)[1]))
+            self.horizon = max(self.horizon, float(self._spans.pop(key)[1]))
         key = DEDUP + _SPAN.pack(times.min(), times.max(), fingerprints.min())
         self._spans[key] = times.min(), times.max()
-        return changes | {key: fingerprints.tobytes(), DEDUP_HORIZON: pack(self._horizon)}
+        return changes | {key: fingerprints.tobytes(), DEDUP_HORIZON: pack(self.horizon)}

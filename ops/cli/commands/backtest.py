@@ -76,9 +76,8 @@ def command(
 
     check_output("--report", report, ".html", ".htm")
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
-        show_account(log.account.lines())
         inputs = read_inputs(files, reading, log)
-        show_account(inputs.lines())
+        show_account((*log.account.lines(), *inputs.lines()))
         if inputs.rules:
             settings = settings_under(inputs.rules.rules.of(DEFAULT_SHELF, log.end), settings)
         experiment = Experiment(log, settings, inputs)

@@ -33,8 +33,8 @@ def command(
         progress_bars() as progress,
         read_log_unchecked(logs, reading, settings.ingest.period, progress) as log,
     ):
-        summary = summarise(log, settings.ingest.period, progress)
         inputs = read_inputs(files, reading, log)
+        summary = summarise(log, settings.ingest.period, progress)
         if inputs.rules and len(log):
             inputs.account["rules"] += warnings(review(fresh_shop(settings, inputs, log), log.items))
     if as_json:

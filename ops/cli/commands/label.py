@@ -37,9 +37,8 @@ def command(
 
     check_output("--analysis", analysis, ".json")
     with progress_bars() as progress, read_log(logs, reading, settings.ingest.period, progress) as log:
-        show_account(log.account.lines())
         inputs = read_inputs(files, reading, log)
-        show_account(inputs.lines())
+        show_account((*log.account.lines(), *inputs.lines()))
         catalogue = inputs.catalogue.items(log.end) if inputs.catalogue else {}
         batches = (events for events, _ in log.batches())
         labelled = label_events(batches, catalogue, settings.ingest.attribution_window, settings.model.seed)

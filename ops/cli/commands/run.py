@@ -46,6 +46,15 @@ def _continuing(command: Callable[..., None]) -> Callable[..., None]:
     return inherit
 
 
+def _too_old(count: int, idle: float) -> str:
+    return (
+        f"{count:,} of the events are left out, since they are older than this state remembers "
+        f"(--idle {spell(idle)} before its latest event), and it cannot tell if it has counted them. "
+        "If an earlier run was given them, nothing is missing. "
+        "If not, run all the logs together into a new --state"
+    )
+
+
 @click.command()
 @click.argument("logs", nargs=-1, required=True, metavar="LOG...")
 @state_option
@@ -79,14 +88,16 @@ def command(
 
     with progress_bars() as progress, Engine(state) as engine:
         with read_log(logs, reading, settings.ingest.period, progress) as events:
-            show_account(events.account.lines())
             inputs = read_inputs(files, reading, events)
-            show_account(inputs.lines())
+            show_account((*events.account.lines(), *inputs.lines()))
             revision, unchanged = configure(engine, settings, inputs, events)
             warn_of_stock(unchanged)
             if revision and revision.number > 1:
                 show_revised(revision, err=True)
-            for reason, count in fold_log(engine, events, progress).items():
+            left_out = fold_log(engine, events, progress)
+            if late := left_out.pop("late", 0):
+                show_account(warnings([_too_old(late, settings.ingest.idle_limit)]))
+            for reason, count in left_out.items():
                 log.info("left out %s events: %s", f"{count:,}", reason)
         if (inputs.rules or inputs.catalogue) and engine.setup.rules != ShopRules():
             show_account(warnings(review(engine.shop(), engine.aggregates().item_ids.values())))

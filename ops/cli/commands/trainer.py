@@ -36,6 +36,6 @@ def command(
     from ...files.side_files import read_user_features
     from ..drivers import start_on_kafka
 
-    features = read_user_features(files.user_features, reading, files) if files.user_features else {}
+    features = read_user_features(files.user_features, reading, files).users if files.user_features else {}
     monitor = start_on_kafka(broker, settings, EventNames(reading.event_name), owns=MODEL, reads=["device"])
     run_service(TrainerService(monitor, settings, features, schedule.rest), monitor, listen.host, listen.port)

@@ -58,7 +58,7 @@ class Names:
     def _wanted(self, header: Sequence[str]) -> list[bool]:
         """Descriptions are most of an export, and need not be held."""
         layout = layout_of(header)
-        given = (*self.own.values(), *self.shared.values(), *layout.columns.values())
+        given = (*self.own.values(), *self.shared.values(), *layout.columns.values(), layout.unsold_unpriced)
         named = {stem(name) for names in given for name in names}
         return [stem(name) in named or layout.is_option(name) or not layout.ignores(name) for name in header]
 

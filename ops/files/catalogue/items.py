@@ -63,6 +63,8 @@ def read_rows(
     rows = _by_row(values, len(cells))
     if len({part.columns for part in cells.parts}) > 1:
         _keep_given(rows, cells, meaning)
+    if meaning.layout.unsold_unpriced and "price" in meaning.fields:
+        _withdraw_unpriced(rows, cells, meaning, products)
     return rows
 
 
@@ -176,6 +178,17 @@ def _lift_limits(values: dict[str, list[Any]]) -> None:
             None if allowed else count
             for count, allowed in zip(values["stock"], values["backorders"], strict=True)
         ]
+
+
+def _withdraw_unpriced(rows: list[Fields], cells: Cells, meaning: Meaning, products: Sequence[int]) -> None:
+    """WooCommerce sells nothing without a price, bar the types that take theirs from other products."""
+    [(column, unsold)] = meaning.layout.unsold_unpriced.items()
+    kinds = cells.text(found[0]).to_pylist() if (found := cells.find([column])) else [None] * len(rows)
+    parents = {product for row, product in enumerate(products) if product != row}
+    for row, (fields, kind) in enumerate(zip(rows, kinds, strict=True)):
+        on_its_own = kind.partition(",")[0].lower() in unsold if kind else row not in parents
+        if on_its_own and fields.get("price", UNSET) is None:
+            fields["available"] = False
 
 
 def _by_row(columns: dict[str, list[Any]], count: int) -> list[Fields]:

@@ -22,6 +22,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     link: str = "{}"
     locations_after: str | None = None
     first_row_is_product: bool = False
+    unsold_unpriced: dict[str, list[str]] = {}
 
     def ignores(self, column: str) -> bool:
         return bool(self.ignored and re.fullmatch(self.ignored, stem(column)))

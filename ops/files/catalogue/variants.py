@@ -97,11 +97,9 @@ def joined(variants: Sequence[Fields]) -> Fields:
     offered = [each for each in variants if each.get("available") is not False] or variants
     stocked = [each for each in offered if each.get("stock") is None or each["stock"] > 0] or offered
     cheapest = min(stocked, key=lambda each: (each.get("price") is None, each.get("price")))
-    item = variants[0] | {
-        name: cheapest[name]
-        for name in ("price", "regular_price", "currency", "available")
-        if name in cheapest
-    }
+    offer = ("price", "regular_price", "currency", "available")
+    item = {name: value for name, value in variants[0].items() if name not in offer}
+    item |= {name: cheapest[name] for name in offer if name in cheapest}
     for name, rows, combine in (
         ("stock", offered, lambda counts: sum(max(count, 0.0) for count in counts)),
         ("start", stocked, min),

@@ -1,13 +1,13 @@
 """What was understood, left out and dropped in a log. Every command that reads one gives this account."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
 from ....streams.records.decoding import ANY_OTHER, code_of
 from ....streams.records.events import TYPE_HELP
-from ....streams.records.layouts import TRACKERS
+from ....streams.records.layouts import PLAIN, TRACKERS
 from ...text import printable
 from ..columns import nearest
 from ..rejects import Rejected, Rejects
@@ -17,7 +17,7 @@ _NAMED = 12  # in a list of counts: a column that is mistaken for the type may h
 
 
 class Account(msgspec.Struct, kw_only=True):
-    format: str | None  # the one given or recognised
+    format: str | None  # those given or recognised, with commas between them
     columns: dict[str, str]  # our field, and the columns that it was read from
     ignored: list[str]
     overlap: int  # events that an earlier file also holds
@@ -49,9 +49,11 @@ class Account(msgspec.Struct, kw_only=True):
         return [*Rejects(self.rejects).describe(), *map(printable, self.warnings)]
 
 
-def account_of(staging: Staging, users: set[str], items: set[str], overlap: int, repeats: int) -> Account:
+def account_of(
+    staging: Staging, users: set[str], items: set[str], overlap: int, repeats: int, unmatched: Iterable[str]
+) -> Account:
     columns, from_zero = staging.columns, staging.from_zero()
-    warnings = [*staging.unmatched(), *_type_warnings(staging)]
+    warnings = [*unmatched, *_type_warnings(staging)]
     if from_zero:
         warnings.append(
             f"{from_zero:,} rows have position 0, and are kept without it. If the shop counts from 0, "
@@ -64,7 +66,7 @@ def account_of(staging: Staging, users: set[str], items: set[str], overlap: int,
                 "if it stands for a missing one, leave those cells empty"
             )
     return Account(
-        format=columns.tracker or staging.reading.format,
+        format=", ".join(sorted(columns.formats)) if columns.formats - {PLAIN} else staging.reading.format,
         columns=columns.found,
         ignored=[name for name in columns.ignored if name not in columns.found.values()],
         overlap=overlap,
@@ -89,16 +91,18 @@ def counts(counted: Mapping[str, int]) -> str:
 def _type_warnings(staging: Staging) -> Iterator[str]:
     types = Counter({name: count for name, count in staging.types.items() if name})
     kept = {name: count for name, count in types.most_common() if name not in staging.skipped}
-    if "type" in staging.rejects and not staging.columns.tracker:
-        unknown = {name: count for name, count in kept.items() if code_of(name, staging.codes) is None}
+    trackers = [layout for name, layout in TRACKERS.items() if name in staging.columns.formats]
+    if "type" in staging.rejects and len(trackers) < len(staging.columns.formats):
+        codes = staging.codes | {name: 0 for layout in trackers for name in layout.event_name}
+        unknown = {name: count for name, count in kept.items() if code_of(name, codes) is None}
         yield f"unknown types: {counts(unknown)}. For each, {TYPE_HELP}; '*=ignore' covers the rest"
     held = {name.strip().lower() for name in types}
     for name, meaning in staging.reading.event_name.items():
         if name != ANY_OTHER and name.strip().lower() not in held:
             yield f"--event-name {name}={meaning}: the log has no such type{nearest(name, types)}"
-    visits = TRACKERS[staging.columns.tracker].visits if staging.columns.tracker else ()
-    if len(both := sorted(name for name in kept if name.lower() in visits)) > 1:
-        yield (
-            f"{' and '.join(both)} are both clicks, so a visit that sends both counts twice: "
-            "leave one out with --event-name NAME=ignore"
-        )
+    for layout in trackers:
+        if len(both := sorted(name for name in kept if name.lower() in layout.visits)) > 1:
+            yield (
+                f"{' and '.join(both)} are both clicks, so a visit that sends both counts twice: "
+                "leave one out with --event-name NAME=ignore"
+            )

@@ -3,7 +3,7 @@
 import codecs
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -33,7 +33,8 @@ from .validation import canonical
 
 _BLOCK = 2**23  # bytes of records to map at once
 _SAMPLE = 1000  # records from which a file's keys are taken
-_SAMPLED_PATHS, _SAMPLED_DEPTH = 2000, 5  # among which to find the nearest to a mistyped path
+# The nearest to a mistyped path is sought among so many, to this depth, from so many records of each type.
+_SAMPLED_PATHS, _SAMPLED_DEPTH, _SAMPLED_RECORDS = 2000, 5, 20
 
 
 class NestedStaging:
@@ -52,6 +53,7 @@ class NestedStaging:
         self._rejects, self._skipped, self._types = rejects, skipped, types
         self._parsers = Parsers(self._times, self._numbers, TIME_HELP)
         self.sampled_paths: dict[str, None] = {}
+        self._sampled: Counter[str] = Counter()  # records, by type
 
     def stage(self, source: Source, number: int) -> Iterator[tuple[pa.Table | None, float]]:
         """Yield each part of a file, or None once it is staged here, and the fraction read so far."""
@@ -61,7 +63,8 @@ class NestedStaging:
                 for records, done in _blocks(source):
                     lines = np.flatnonzero([not each.isspace() for each in records])
                     kept = records if len(lines) == len(records) else [records[at] for at in lines]
-                    self._insert(mapping, mapping.read(kept), source, number, line + lines)
+                    self._insert(mapping, mapped := mapping.read(kept), source, number, line + lines)
+                    self._sample(self._parsed_record(kept[at]) for at in self._unsampled(mapped))
                     line += len(records)
                     yield None, done
                 return
@@ -69,13 +72,10 @@ class NestedStaging:
             if self._columns.nesting:
                 names = [name for name in table.column_names if name != "line"]
                 cells = {name.removeprefix(CELL): table[name].to_numpy().tolist() for name in names}
-                self._sample(
-                    [{name: _json(cells[name][at]) for name in cells} for at in range(len(table))[:100]]
-                )
                 mapping = self._mapping()
-                self._insert(
-                    mapping, mapping.read_columns(cells, len(table)), source, number, table["line"].to_numpy()
-                )
+                mapped = mapping.read_columns(cells, len(table))
+                self._insert(mapping, mapped, source, number, table["line"].to_numpy())
+                self._sample({name: cells[name][at] for name in cells} for at in self._unsampled(mapped))
             yield None if self._columns.nesting else table, done
 
     def _holds_records(self, source: Source) -> bool:
@@ -94,7 +94,6 @@ class NestedStaging:
         if not header or not self._columns.nesting_of(header, lists):
             return False
         self._columns.match(header, lists)
-        self._sample(records)
         return True
 
     def _mapping(self) -> EventMapping:
@@ -103,10 +102,28 @@ class NestedStaging:
         layout = TRACKERS.get(nesting.tracker or "")
         return EventMapping(nesting.paths, self._reading.event_name, layout, self._parsers)
 
-    def _sample(self, records: Sequence[Any]) -> None:
-        if len(self.sampled_paths) < _SAMPLED_PATHS:
-            paths = chain.from_iterable(_paths(record, "") for record in records[:100])
-            self.sampled_paths |= dict.fromkeys(islice(paths, 50 * _SAMPLED_PATHS))
+    def _unsampled(self, mapped: Mapped) -> Iterator[int]:
+        """The first few records of each type, since a path may be one that only rare orders have."""
+        names = mapped.names.tolist()
+        with suppress(TypeError):  # a list or an object in place of a type
+            if all(self._sampled[str(name)] >= _SAMPLED_RECORDS for name in set(names)):
+                return
+        for place, name in enumerate(map(str, names)):
+            if self._sampled[name] < _SAMPLED_RECORDS and len(self._sampled) < _SAMPLED_PATHS:
+                self._sampled[name] += 1
+                yield place
+
+    def _sample(self, records: Iterable[Any]) -> None:
+        for record in records:
+            room = max(_SAMPLED_PATHS - len(self.sampled_paths), 0)
+            new = (path for path in _paths(record, "") if path not in self.sampled_paths)
+            self.sampled_paths |= dict.fromkeys(islice(new, room))
+
+    def _parsed_record(self, line: bytes) -> Any:
+        layout = TRACKERS.get(self._columns.tracker or "")
+        if layout and layout.header and not line.startswith(b"{"):
+            return dict(zip(layout.header.split(), line.decode(errors="replace").split("\t"), strict=False))
+        return _json(line)
 
     def _insert(
         self, mapping: EventMapping, mapped: Mapped, source: Source, number: int, lines: Indices
@@ -198,7 +215,9 @@ def _json(text: str | bytes | None) -> Any:
 
 
 def _paths(value: Any, prefix: str, depth: int = _SAMPLED_DEPTH) -> Iterator[str]:
-    for each in value[:3] if type(value) is list else [value]:
+    if type(value) is str and value.startswith(("{", "[")):
+        value = _json(value)
+    for each in value[:_SAMPLED_RECORDS] if type(value) is list else [value]:
         for key, inner in each.items() if type(each) is dict and depth else ():
             yield prefix + key
             yield from _paths(inner, f"{prefix}{key}.", depth - 1)

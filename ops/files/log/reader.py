@@ -52,11 +52,17 @@ class Log:
                 with_id += len(part) - part["id"].null_count
                 progress("Sorting", self._size / valid)
         repeats = with_id and with_id - staging.distinct_ids()
-        self.account = account_of(staging, self.users, self.items, valid - self._size, repeats)
+        self.unmatched = staging.unmatched()  # by field, a `--column` that no file has matched so far
+        overlap = valid - self._size
+        self.account = account_of(staging, self.users, self.items, overlap, repeats, self.unmatched.values())
         self.start, self.end = (self._spans[0][0], self._spans[-1][1]) if valid else (math.nan, math.nan)
 
     def __len__(self) -> int:
         return self._size
+
+    def matched_elsewhere(self, field: str) -> None:
+        """Withdraw the warning about a `--column`, since another file of the command has that column."""
+        self.account.warnings.remove(self.unmatched.pop(field))
 
     @cached_property
     def catalogue(self) -> dict[str, Item]:

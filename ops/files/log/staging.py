@@ -61,9 +61,9 @@ class Staging:
             self._stage(held)
         self._mend_ids()
 
-    def unmatched(self) -> list[str]:
-        """Name each `--column` that matches nothing. Raise if that leaves a field of the log's own unread."""
-        columns, problems = self.columns, []
+    def unmatched(self) -> dict[str, str]:
+        """By field, each `--column` that matches nothing. Raise if that leaves the log's own unread."""
+        columns, problems = self.columns, {}
         found = {plain(each) for theirs in columns.found.values() for each in alternatives(theirs)}
         for name, theirs in self.reading.column.items():
             wanted = alternatives(theirs)
@@ -74,10 +74,10 @@ class Staging:
                 and found.isdisjoint(map(plain, wanted))
             ):
                 hint = nearest(wanted[0], [*columns.seen, *self._nested.sampled_paths])
-                problems.append(f"--column {name}={theirs}: the log has no column of that name{hint}")
+                problems[name] = f"--column {name}={theirs}: the log has no column of that name{hint}"
                 # A category may be the catalogue's, and a path may be one that few records have.
                 if name.lower() not in (*columns.found, "category") and not self._nested.sampled_paths:
-                    raise ValueError(problems[-1])
+                    raise ValueError(problems[name])
         return problems
 
     def resolve_times(self, period: float) -> None:

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from combk.ops.cli.main import main
+from tests.support import trackers
 
 
 def combk(*arguments, **options):
@@ -83,3 +84,44 @@ def test_an_option_with_no_effect_is_named(shop):
     assert "no --catalogue is given" in combk("check", *log, "--column", "stock=Qty").stderr
     typo = combk("check", *shop, "--column", "item=Ref", "--column", "stock=Units availabel")
     assert (typo.exit_code, "the nearest is 'Units available'" in typo.stderr) == (1, True)
+
+
+def test_a_column_that_is_meant_for_a_side_file_draws_no_warning(tmp_path):
+    files = {
+        "log": "user,item,time\nann,mug,1772366400\n",
+        "items": "Ref,Dept\nmug,Kitchen\n",
+        "users": "Kunde,city\nann,Bonn\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    given = (tmp_path / "log", "--catalogue", tmp_path / "items", "--user-features", tmp_path / "users")
+    columns = [f"--column={each}" for each in ("item=Ref", "category=Dept", "user=Kunde")]
+    assert json.loads(combk("check", *given, *columns, "--json").stdout)["warnings"] == []
+    run = combk("run", *given, *columns, "--state", tmp_path / "state")
+    assert (run.exit_code, "--column" in run.stderr) == (0, False)
+    [warning] = json.loads(combk("check", *given[:3], *columns, "--json").stdout)["warnings"]
+    assert warning.startswith("--column user=Kunde: the log has no column")
+
+
+@pytest.mark.parametrize(
+    ("tracker", "column", "meant"),
+    [
+        ("segment", "item=properties.prodct_id", "properties.product_id"),
+        ("segment", "category=properties.categry", "properties.category"),
+        ("segment", "id=properties.ordr_id", "properties.order_id"),
+        ("snowplow", "amount=contexts.data.data.revnue", "contexts.data.data.revenue"),
+    ],
+)
+def test_a_mistyped_path_gets_the_nearest_even_if_only_late_records_have_it(tmp_path, tracker, column, meant):
+    actions = sorted(trackers.visits(400, users=9, items=9, shown=2), key=lambda action: bool(action.order))
+    log = trackers.save(tmp_path / "log", trackers.written(tracker, actions))
+    (tmp_path / "items.csv").write_text("item\nsku1\n")
+    for catalogue in ((), ("--catalogue", tmp_path / "items.csv")):
+        assert f"the nearest is {meant!r}" in combk("check", log, "--column", column, *catalogue).output
+
+
+def test_every_format_among_the_files_is_named(tmp_path):
+    actions = trackers.visits(5, users=3, items=9, shown=2)
+    logs = [trackers.save(tmp_path / name, trackers.written(name, actions)) for name in trackers.WRITERS]
+    assert "Format         ga4, plain, segment, snowplow\n" in combk("check", *logs).stdout
+    assert "Format" not in combk("check", logs[0]).stdout

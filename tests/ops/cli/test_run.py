@@ -170,3 +170,16 @@ def test_a_log_older_than_the_idle_limit_still_counts_once(tmp_path):
     run(tmp_path / "state", new)
     kset = run(tmp_path / "state", old, "--idle", "365d")
     assert (kset["events"], kset["groups"][0]["size"]) == (3, 1)
+
+
+@pytest.mark.parametrize("idle", [(), ("--idle", "365d")])
+def test_history_that_is_too_old_to_add_is_named_with_what_to_do(tmp_path, idle):
+    for day in (10, 200):
+        run(tmp_path / "state", as_csv(tmp_path / "log.csv", events(("ann", "a", day * 86400))))
+    history = as_csv(tmp_path / "log.csv", events(("bob", "b", 0), ("bob", "b", 1), ("cy", "c", 199 * 86400)))
+    result = CliRunner().invoke(
+        main, ["run", str(history), "--state", str(tmp_path / "state"), "--json", *idle]
+    )
+    assert json.loads(result.stdout)["events"] == 3
+    assert "Warning: 2 of the events are left out" in result.stderr
+    assert "together into a new --state" in result.stderr

@@ -18,7 +18,7 @@ def file(tmp_path):
 
 
 def test_user_features(file):
-    features = read_user_features(file("Age Band\tUser\n18-24\t007\n\t7\n"), ReadOptions(), SideFiles())
+    features = read_user_features(file("Age Band\tUser\n18-24\t007\n\t7\n"), ReadOptions(), SideFiles()).users
     assert features == {"007": {"age_band": "18-24"}, "7": {}}
 
 
@@ -30,7 +30,7 @@ def test_user_features_have_their_own_column_and_encoding(tmp_path):
     with pytest.raises(ValueError, match="--user-features-encoding cp1252"):
         read_user_features(path, reading, SideFiles(user_features_column={"user": "Kunde"}))
     files = SideFiles(user_features_column={"user": "Kunde"}, user_features_encoding="cp1252")
-    assert read_user_features(path, reading, files) == {"7": {"stadt": "Köln"}}
+    assert read_user_features(path, reading, files).users == {"7": {"stadt": "Köln"}}
 
 
 def test_kuairand_side_files():
@@ -39,7 +39,7 @@ def test_kuairand_side_files():
     assert (videos["0"].category, videos["0"].features["author_id"]) == ("39", "7349781")
     assert all(video.category is None or video.category.isdigit() for video in videos.values())
     assert (
-        read_user_features(data.real(data.KUAIRAND_USERS), reading, SideFiles())["0"]["register_days"]
+        read_user_features(data.real(data.KUAIRAND_USERS), reading, SideFiles()).users["0"]["register_days"]
         == "799"
     )
 

@@ -150,6 +150,32 @@ def test_woocommerce(read):
     assert "Left out: row 5, as a product or variant with no SKU" in catalogue.account.lines()
 
 
+@pytest.mark.parametrize("published", [("", ""), (",Published", ",1")])
+def test_woocommerce_sells_nothing_without_a_price(read, published):
+    rows = (
+        'mug,"simple, virtual",,',
+        "gift,simple,0,",
+        "set,grouped,,",
+        "partner,external,,",
+        "tee,variable,,",
+        "tee-s,variation,,tee",
+        "tee-m,variation,9,tee",
+        "hat,variable,,",
+        "hat-s,variation,,hat",
+    )
+    text = f"SKU,Type,Regular price,Parent{published[0]}\n" + "".join(
+        f"{row}{published[1]}\n" for row in rows
+    )
+    items = read(text).items(0)
+    assert {name for name, item in items.items() if item.unavailable(MARCH)} == {
+        "mug",
+        "tee-s",
+        "hat",
+        "hat-s",
+    }
+    assert not read("item,price\nmug,\n").items(0)["mug"].unavailable(MARCH)
+
+
 def test_sales_may_be_left_unread(read):
     mug = read(WOOCOMMERCE, column={"sale_price": ""}).items(0)["mug"]
     assert (mug.price, mug.start, mug.end, mug.features) == (9, None, None, {"family": "mug"})
