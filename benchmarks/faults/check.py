@@ -2,15 +2,17 @@
 
 import json
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
+from benchmarks.faults.load import PARTITIONS
+from benchmarks.faults.sums import Click, recount, wrong_sums
 from combk.models.codec import unpack
-from combk.models.data.counters import TREND
-from combk.models.data.history import IMPRESSION, counted_clicks
+from combk.models.data.history import IMPRESSION, clicked, counted_clicks
 from combk.models.hashing import keys_of
 from combk.streams.kafka.broker import Broker
+from combk.streams.records import headers
 from combk.streams.state.aggregate_log import AggregateLog
 from combk.streams.state.aggregates import Aggregates
 from combk.streams.state.identities import Link
@@ -19,8 +21,8 @@ from combk.streams.state.users import UserStates
 from tests.support.wire import read, table
 
 
-def _decode_changelog(broker: Broker) -> tuple[list[str], UserStates, Aggregates]:
-    """The committed users, their states and the merged aggregates."""
+def _decode_changelog(broker: Broker) -> tuple[list[str], UserStates, list[Aggregates]]:
+    """The committed users, their states and each partition's aggregates."""
     stored, aggregate_logs = {}, defaultdict(AggregateLog)
     for record in read(broker, "changelog"):
         if record.key.startswith(USER):
@@ -29,10 +31,7 @@ def _decode_changelog(broker: Broker) -> tuple[list[str], UserStates, Aggregates
             aggregate_logs[record.partition].follow(record.key, record.value)
     stored = {key: row for key, row in stored.items() if row}
     users, rows = [user for _, user in stored], UserStates.decode(list(stored.values()))
-    aggregates = Aggregates.merge(
-        [part for aggregate_log in aggregate_logs.values() for part in aggregate_log.parts()]
-    )
-    return users, rows, aggregates
+    return users, rows, [Aggregates.merge(aggregate_logs[number].parts()) for number in PARTITIONS]
 
 
 def _links(broker: Broker) -> dict[str, str]:
@@ -40,7 +39,14 @@ def _links(broker: Broker) -> dict[str, str]:
     return {key[len(LINK) :].decode(): unpack(row, Link).user for key, row in rows if key.startswith(LINK)}
 
 
-def compare(broker: Broker, period: float) -> dict[str, int]:
+def _forwarded(broker: Broker) -> set[tuple[str, str, float]]:
+    """The clicks that a partition has passed on to a signed-in user: that user, the item and the time."""
+    marked = ((dict(each.headers).get(headers.USER), each.value) for each in read(broker, "rekeyed"))
+    events = ((user.decode(), json.loads(value)) for user, value in marked if user)
+    return {(user, event["item"], event["time"]) for user, event in events if "item" in event}
+
+
+def compare(broker: Broker, period: float) -> dict[str, float]:
     events, bad = [], Counter()
     for record in read(broker, "events"):
         try:
@@ -50,11 +56,11 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     # An id only ever signs in as one other, so the order of the sign-ins does not matter.
     sign_ins = {event["previous"]: event["user"] for event in events if "previous" in event}
 
+    def ids_of(user: str) -> list[str]:
+        return [user, *ids_of(sign_ins[user])] if user in sign_ins else [user]
+
     def user_of(event: dict[str, object]) -> str:
-        user = event["user"]
-        while user in sign_ins:
-            user = sign_ins[user]
-        return user
+        return ids_of(event["user"])[-1]
 
     clicks = Counter((user_of(each), each["item"], each["time"]) for each in events if "item" in each)
     windows = [json.loads(record.value) for record in read(broker, "served")]
@@ -64,22 +70,30 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
     items = list({item for _, item, _ in clicks + shown})
     item_of = dict(zip(keys_of(items).tolist(), items, strict=True))
 
-    users, rows, aggregates = _decode_changelog(broker)
+    users, rows, partitions = _decode_changelog(broker)
+    aggregates = Aggregates.merge(partitions)
     entries = zip(
-        rows.histories.owners.tolist(), rows.histories.entries[["item", "time", "kind"]].tolist(), strict=True
+        rows.histories.owners.tolist(), rows.histories.entries[["item", "time"]].tolist(), strict=True
     )
-    found, found_shown = Counter(), Counter()
-    for owner, (item, time, kind) in entries:
-        (found_shown if kind == IMPRESSION else found)[users[owner], item_of[item], time] += 1
+    keys = [(users[owner], item_of[item], time) for owner, (item, time) in entries]
+    impressions = rows.histories.entries["kind"] == IMPRESSION
+    found, found_shown = Counter(compress(keys, ~impressions)), Counter(compress(keys, impressions))
     letters = read(broker, "dead-letters")
     found.update(each.value for each in letters if dict(each.headers)["combk.reason"] != b"repeated")
     early = aggregates.counters.get("served/ahead", 0)  # read before their partition's first click
 
-    trend, clock = Counter(), aggregates.clock
-    votes = rows.histories.entries[counted_clicks(rows.histories.entries)]
-    for item, time in votes[["item", "time"]].tolist():
-        trend[item_of[item]] += 0.5 ** ((clock.now - clock.moment(time)) / period)
-    sums = aggregates.item_counts.at(clock.now).get(keys_of(items))[:, TREND]
+    # The clicks are the log's. The histories say only which are in excess, and `rekeyed` where each went.
+    marks = clicked(rows.histories.entries) & ~counted_clicks(rows.histories.entries)
+    excess = set(compress(keys, marks))
+    forwarded = _forwarded(broker)
+
+    def click_of(event: dict[str, object]) -> Click:
+        ids, item, time = ids_of(event["user"]), event["item"], event["time"]
+        last = max((place for place, user in enumerate(ids) if (user, item, time) in forwarded), default=0)
+        return Click(item, time, ids[last:], (ids[-1], item, time) not in excess)
+
+    bounds = recount((click_of(each) for each in events if "item" in each), partitions, period)
+    bounds = dict.fromkeys(items, (0.0, 0.0)) | bounds
     sizes = np.bincount(rows.groups)
     assigned = {key.decode(): json.loads(row)["group"] for key, row in table(broker, "assignments").items()}
     # Nobody is assigned before the first model, which a short run may not see.
@@ -102,7 +116,8 @@ def compare(broker: Broker, period: float) -> dict[str, int]:
         "lost": (clicks + bad - found).total() + abs((shown - found_shown).total() - early),
         "doubled": (found - clicks - bad).total() + (found_shown - shown).total(),
         "wrong_counters": sum(aggregates.counters.get(name, 0) != count for name, count in counted.items()),
-        "wrong_sums": int((~np.isclose(sums, [trend[item] for item in items], rtol=1e-4, atol=1e-4)).sum()),
+        "wrong_sums": wrong_sums(bounds, partitions),
+        "sums_leeway": round(float(max(most - least for least, most in bounds.values())), 4),
         "wrong_sizes": int((aggregates.group_sizes(len(sizes)) != sizes).sum()),
         "wrong_assignments": sum(assigned.get(user) != groups.get(user) for user in {*assigned, *groups}),
         "wrong_links": len(_links(broker).items() ^ sign_ins.items()),

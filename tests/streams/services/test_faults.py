@@ -10,7 +10,12 @@ from benchmarks.faults.plan import LANES, PLAN, schedule
 from benchmarks.faults.recovery import RESUME_SECONDS, SIGNS, is_slow
 from benchmarks.faults.run import MISTAKES, run
 from benchmarks.faults.stack import Stack
+from benchmarks.faults.sums import Click, recount, wrong_sums
 from combk.streams.kafka.broker import Broker
+from combk.streams.settings import IngestSettings
+from combk.streams.state.aggregates import Aggregates
+from tests.support.partitions import Partitions
+from tests.support.shops import START
 
 SHORT = (
     "kill_worker_in_commit",
@@ -39,6 +44,23 @@ def test_the_checks_fail_once_the_run_is_tampered_with(broker, prefix, tmp_path)
     kafka = Broker(broker=broker, topic_prefix=prefix)
     figures = run(tmp_path, kafka, plan, services=("worker", "selector", "api"), unprotected=True)
     assert [name for name in ("lost", "doubled", "banned_served") if not figures[name]] == []
+
+
+def test_sums_are_recounted_on_each_partitions_clock_and_show_one_click_too_few_or_many(tmp_path):
+    rng, shop = random.Random(0), Partitions(tmp_path, settings=IngestSettings(period=100))
+    times = sorted(START + start + rng.uniform(0, 100) for start in (0, 170) for _ in range(400))
+    clicks = [Click(f"sku{n % 4}", time, [f"u{n}"], True) for n, time in enumerate(times)]
+    shop.send(*({"user": each.ids[0], "item": each.item, "time": each.time} for each in clicks))
+    shop.settle(rng)
+    partitions = [Aggregates.merge(each.aggregate_log.parts()) for each in shop.partitions]
+    assert len({each.clock.skips[0, 2] for each in partitions}) == 3
+
+    def wrong(log):
+        return wrong_sums(recount(log, partitions, 100), partitions)
+
+    assert (wrong(clicks), wrong(clicks[1:]), wrong([clicks[0], *clicks])) == (0, 1, 1)
+    home = next(each.ids for each in clicks if shop.home(each.ids[0]) == 0)
+    assert wrong([each._replace(ids=home) for each in clicks]) == 4  # as on one clock
 
 
 def test_a_service_that_ends_unasked_is_counted(tmp_path):
