@@ -56,25 +56,25 @@ def test_through_the_router_with_no_key(tmp_path):
         assert folded(name) == expected, name
 
 
-def test_on_kafka(shop, start, tmp_path):
+@pytest.mark.parametrize("name", TRACKERS)
+def test_on_kafka(name, shop, start, tmp_path):
     """With no trainer, the K-set is the trending items, as is that of an engine that has not trained."""
+    worker = start("worker", "--format", name, "--checkpoint", "100ms")
     path = trackers.save(tmp_path / "log", trackers.written("plain", ACTIONS))
     with Engine(tmp_path / "embedded") as engine, read_log([path], ReadOptions(), 3600) as log:
-        engine.configure(Setup(Settings.of(k=3, w=2)))
+        engine.configure(Setup(Settings.of(k=8, w=2)))
         fold_log(engine, log, no_progress)
         expected, counters = engine.select(), engine.aggregates().counters
 
-    worker = start("worker", "--format", "segment", "--checkpoint", "100ms")
-    send(shop, "events", [{"value": each, "partition": 0} for each in trackers.written("segment", ACTIONS)])
+    send(shop, "events", [{"value": each, "partition": 0} for each in trackers.written(name, ACTIONS)])
     for kind in ("impression", "click", "order", "refund"):
         count = counters[f"events/{kind}"]
         worker.wait(lambda kind=kind, count=count: worker.metric("combk_events_total", type=kind) == count)
     worker.wait(lambda: worker.metric("combk_sign_ins_total") == counters["sign_ins"])
-    selector = start("selector", "--interval", "300ms", "--k", 3, "--w", 2)
+    selector = start("selector", "--interval", "300ms", "--k", 8, "--w", 2)
     kset = json.loads(wait(lambda: table(shop, "kset").get(b"kset"), worker, selector))
-    assert sorted(kset["items"]) == sorted(expected.items) == ["sku6", "sku8", "sku9"]
+    assert (kset["items"], kset["value"]) == (list(expected.items), pytest.approx(expected.value, rel=1e-4))
     assert not read(shop, "dead-letters")
     env = {"COMBK_BROKER": shop.broker, "COMBK_TOPIC_PREFIX": shop.topic_prefix}
-    assert "runs under --format segment, not --format ga4" in combk(
-        "worker", "--format", "ga4", env=env, fails=True
-    )
+    refusal = combk("worker", "--format", "metarank", env=env, fails=True)
+    assert f"runs under --format {name}, not --format metarank" in refusal
