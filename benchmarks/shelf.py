@@ -19,6 +19,11 @@ from kafka import KafkaProducer
 from benchmarks import results
 from benchmarks.shelf_image import build
 from benchmarks.shelf_recount import consumer_of, records_of, recount
+from combk.models.hashing import keys_of
+from combk.streams.kafka.broker import Broker
+from combk.streams.records.experiments import Experiment
+from combk.streams.serving.arms import drawn_arms
+from tests.support import wire
 from tests.support.stack import Stack
 
 DASHBOARD = results.ROOT / "ops" / "monitoring" / "grafana" / "dashboards" / "combk.json"
@@ -35,6 +40,7 @@ def measure(stack: Stack, log: Path, *, load_seconds: float, bans: int, workers:
     stack.wait(stack.healthy)
     figures |= windows(stack, load_seconds)
     figures["ban_seconds"] = max(ban_times(stack, bans))
+    enrol(stack)
     figures |= panels(stack)
     return figures | second_up(stack, log, workers)
 
@@ -109,6 +115,21 @@ def ban_times(stack: Stack, bans: int) -> Iterator[float]:
             stack.wait(lambda: banned[-1] not in json.loads(api.get("/v1/window?user=nobody"))["items"])
 
 
+def enrol(stack: Stack) -> None:
+    """Enter the replayed users into the holdout, so that its panels have data. Both arms are alike."""
+    events = [json.loads(record.value) for record in records_of(stack.broker, "events")]
+    users, began = sorted({each["user"] for each in events}), min(each["time"] for each in events)
+    holdout = Experiment.holdout(float(stack.services["worker"]["environment"]["COMBK_HOLDOUT"]))
+    arms = np.array(list(holdout.shares))[drawn_arms(holdout, keys_of(users))].tolist()
+    enrolment = {"type": "enrol", "time": began, "experiment": holdout.name}
+    values = ({"user": user, "arm": arm, **enrolment} for user, arm in zip(users, arms, strict=True))
+    wire.send(
+        Broker(broker=stack.broker),
+        "events",
+        [{"key": each["user"].encode(), "value": json.dumps(each).encode()} for each in values],
+    )
+
+
 def panels(stack: Stack, patience: float = 60) -> dict[str, object]:
     """A panel has data if every one of its queries gives a finite number."""
     shown = [panel for panel in json.loads(DASHBOARD.read_text())["panels"] if panel["type"] != "row"]
@@ -177,7 +198,7 @@ def _poll(consumer) -> list[dict]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("variables", nargs="*", metavar="NAME=VALUE", help="as in `docker compose`'s shell")
-    variables = dict(pair.split("=", 1) for pair in parser.parse_args().variables)
+    variables = {"COMBK_HOLDOUT": "0.1"} | dict(pair.split("=", 1) for pair in parser.parse_args().variables)
     subprocess.run([results.ROOT / ".ci" / "tools", "prometheus", "compose"], check=True, stdout=sys.stderr)
     image = build()
     compiled = set((image / "numba").rglob("*.nbc"))

@@ -49,10 +49,13 @@ def recount(broker: str, log: Path) -> Recount:
         effect = json.loads(record.value)
         effects[effect["topic"], effect["partition"]].append((effect["offset"], effect["version"]))
 
-    sent, clicks = Counter(), 0
+    sent, clicks, enrolments = Counter(), 0, 0
     for record in records_of(broker, "events"):
         event = json.loads(record.value)
         kind, changes = event.get("type", "click"), effects["events", record.partition]
+        if kind == "enrol":
+            enrolments += 1
+            continue
         sent[event["user"], event["item"], kind, round(event["time"] * 1e6)] += 1
         if kind == "click" and (place := bisect_right(changes, record.offset, key=lambda change: change[0])):
             clicks += event["item"] in items[changes[place - 1][1]]
@@ -60,4 +63,4 @@ def recount(broker: str, log: Path) -> Recount:
     table = pyarrow.parquet.read_table(log, columns=["user", "item", "type", "time"])
     columns = (*table.columns[:3], table["time"].cast("int64"))
     logged = Counter(zip(*(column.to_pylist() for column in columns), strict=True))
-    return Recount(sent.total(), clicks, (sent - logged).total())
+    return Recount(sent.total() + enrolments, clicks, (sent - logged).total())

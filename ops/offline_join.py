@@ -20,7 +20,7 @@ from ..models.hashing import keys_of
 from ..streams.ingest.entries import entries_of
 from ..streams.ingest.identities import Identities
 from ..streams.ingest.plan import Step
-from ..streams.records.events import Events
+from ..streams.records.events import ENROL, Events
 from ..streams.state.store import PendingRows, Store
 
 _SHARDS = 32
@@ -75,7 +75,7 @@ class OfflineJoin:
         plan = self._identities.plan(events)
         self._identities.flush()
         self._rows.store.write(self._rows.take())
-        folded = plan.folded
+        folded = plan.folded[events.type[plan.folded] != ENROL]
         users, histories = keys_of(plan.users[folded]), np.empty(len(folded), np.uint64)
         for share, step in plan.steps(folded):
             histories[share] = [self._later.get(user, user) for user in users[share].tolist()]

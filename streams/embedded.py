@@ -21,6 +21,7 @@ from ..models.data.sample import Progress, TrainingSample, no_progress
 from ..models.hashing import keys_of
 from .admin.interface import Serving
 from .admin.revising import Edit, revised, with_outside_change
+from .admin.windows import windows_of
 from .ingest.partition import STEP_BYTES, Partition
 from .records.catalogue_index import CatalogueIndex
 from .records.control import Control
@@ -37,11 +38,13 @@ from .selection.shelves import Evidence, Round
 from .selection.shop import Shelf, Shop
 from .serving import broadcast
 from .serving.broadcast import Broadcast
-from .serving.policies import Users, window_items
+from .serving.policies import Users
 from .state import store
 from .state.aggregates import Aggregates
+from .state.books import Books, PartitionBooks
 from .state.dedup import DedupIndex
 from .state.identities import resolve_users, user_ids
+from .state.ledgers import read_enrolments
 from .state.merchandising import Merchandising, shelf_key, shelf_of
 from .state.models import Centres, Models
 from .state.revisions import Revision, RevisionLog
@@ -168,6 +171,7 @@ class Engine:
             skipped["late"] = int(np.count_nonzero(events.time <= self._dedup.horizon))
             skipped["already counted"] = len(events) - int(np.count_nonzero(unseen)) - skipped["late"]
             events, fingerprints = events[unseen], fingerprints[unseen]
+        self._partition.configure(self.setup.settings.ingest, self.setup.rules)
         done = 0
         while done < len(events):
             step = slice(done, done + self._step)
@@ -215,6 +219,9 @@ class Engine:
     def resolve(self, ids: Sequence[str]) -> tuple[list[str], list[bytes | None]]:
         return resolve_users(self._store, ids)
 
+    def enrolments(self, users: Sequence[str]) -> list[bytes | None]:
+        return read_enrolments(self._store, users)
+
     def ids(self) -> Iterator[str]:
         return user_ids(self._store)
 
@@ -224,7 +231,8 @@ class Engine:
 
     def windows(self, ids: Sequence[str]) -> list[list[str]]:
         """What each user should see of the live K-set."""
-        return window_items(self.broadcast.policy, self.users(ids))
+        batches = windows_of(Serving(self.shop(), self.broadcast, self), DEFAULT_SHELF, ids)
+        return [window for batch in batches for window in batch.items]
 
     def finish_sweep(self) -> None:
         """Finish the sweep that a worker would spread over many checkpoints."""
@@ -252,6 +260,9 @@ class Engine:
     def evidence(self) -> tuple[Shop, Evidence]:
         sample, pacing = self._user_sample(SELECTOR_ENTRIES), self._load(store.PACING, Pacing) or Pacing()
         return self.shop(), Evidence(self.aggregates(), sample, self.broadcast.models, pacing)
+
+    def books(self) -> tuple[Shop, Books]:
+        return self.shop(), Books(PartitionBooks(self._store.scan(store.BOOKS)))
 
     def serving(self) -> nullcontext[Serving]:
         return nullcontext(Serving(self.shop(), self.broadcast, self))

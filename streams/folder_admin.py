@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -18,6 +19,7 @@ from .selection.kset_history import KSetHistory
 from .selection.shelves import Evidence
 from .selection.shop import Shop
 from .state.aggregates import Aggregates
+from .state.books import Books
 from .state.revisions import Revision, RevisionLog
 from .state.store import BusyStoreError
 
@@ -36,6 +38,10 @@ class _Reading:
         else:  # no event has set the shop's clock
             self.shop = replace(engine.shop(), now=time.time())
             self.evidence = Evidence.none()
+
+    @cached_property
+    def books(self) -> Books:
+        return self.engine.books()[1]
 
 
 class FolderShopAdmin:
@@ -69,6 +75,10 @@ class FolderShopAdmin:
     def evidence(self) -> tuple[Shop, Evidence]:
         reading = self._current()
         return reading.shop, reading.evidence
+
+    def books(self) -> tuple[Shop, Books]:
+        reading = self._current()
+        return reading.shop, reading.books
 
     def serving(self) -> nullcontext[Serving]:
         reading = self._current()

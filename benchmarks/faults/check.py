@@ -105,7 +105,7 @@ def compare(broker: Broker, period: float) -> dict[str, float]:
         "rejected/malformed": bad.total(),
         "served/folded": found_shown.total(),
         "rejected/repeated": sum(len(window["items"]) for window in windows) - shown.total(),
-        "arm_users/combk": len({user for user, _, _ in clicks + found_shown}),
+        "users": len({user for user, _, _ in clicks + found_shown}),
     }
     versions = [json.loads(record.value)["version"] for record in read(broker, "kset")]
     return {

@@ -12,7 +12,7 @@ from combk.streams.records.kset import KSet
 from combk.streams.records.lists import Items
 from combk.streams.records.outputs import Assignment, Effect
 from combk.streams.records.rules import ShopRules
-from combk.streams.records.served import ServedWindow
+from combk.streams.records.served import Enrolment, ServedWindow
 from combk.streams.records.stock import StockRecord
 
 Schema = dict[str, Any]
@@ -32,7 +32,7 @@ def _events() -> Schema:
         Event,
         f"Keyed by user, and at most {MAX_RECORD_BYTES:,} bytes. An integer is the same id as its digits.",
         time="ISO 8601 (UTC where it has no zone), or epoch seconds, milli-, micro- or nanoseconds.",
-        item="Only `forget`, `identify`, a whole order's `refund` and a record with `items` go without.",
+        item="Left out of `forget`, `identify`, `enrol`, a whole order's `refund` and a list of `items`.",
         type=f"One of {', '.join(TYPES)}, or a name that --event-name maps to one.",
         id="An event with the id, type and item of one of its user's counts once. A refund has its order's.",
         behaviour="Post-click behaviours, by name.",
@@ -43,6 +43,8 @@ def _events() -> Schema:
         position="The item's place in the list shown, from 1; with `items`, the first's. 0 is read as none.",
         quantity="Units ordered or refunded; one where absent. An order of fewer than none is a refund.",
         previous="In an `identify`: the anonymous id that `user` had.",
+        experiment="In an `enrol`: the experiment that `user` has been served under.",
+        arm="In an `enrol`: their arm.",
     )
     schema["properties"]["items"] = {"description": "In place of `item`, and not read beside it."}
     [items], definitions = msgspec.json.schema_components([Items], ref_template="#/$defs/{name}")
@@ -52,9 +54,29 @@ def _events() -> Schema:
             {"required": ["items"], "properties": {"items": items}},
             {"required": ["type"], "properties": {"type": {"const": "forget"}}},
             {"required": ["type", "previous"], "properties": {"type": {"const": "identify"}}},
+            {"required": ["type", "experiment", "arm"], "properties": {"type": {"const": "enrol"}}},
             {"required": ["type", "id"], "properties": {"type": {"const": "refund"}}},
         ],
         "$defs": definitions,
+    }
+
+
+def _served() -> Schema:
+    window = _of(
+        ServedWindow,
+        "A window that the API gave out.",
+        time="Epoch seconds, by the API's clock.",
+        items="In the order given. None where the shop shows its own shelf.",
+        position="The first item's. A window too large for one record is split, under one request.",
+        version="The K-set's.",
+    )
+    enrolment = _of(Enrolment, "A user was served under an experiment. It is repeated about hourly.")
+    return {
+        "title": "Served",
+        "description": "Keyed by user. Each is also a valid record of `events`.",
+        "type": "object",
+        "properties": dict.fromkeys(window["properties"] | enrolment["properties"], True),
+        "oneOf": [window, enrolment],
     }
 
 
@@ -79,14 +101,7 @@ def _dead_letters() -> Schema:
 def render() -> dict[Path, str]:
     schemas = {
         "events": _events(),
-        "served": _of(
-            ServedWindow,
-            "Keyed by user: a window that the API gave out. It is also a valid record of `events`.",
-            time="Epoch seconds, by the API's clock.",
-            items="In the order given.",
-            position="The first item's. A window too large for one record is split, under one request.",
-            version="The K-set's.",
-        ),
+        "served": _served(),
         "kset": _of(KSet, "Compacted, under the key `kset`. The newest record is the live K-set."),
         "assignments": _of(
             Assignment,

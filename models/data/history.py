@@ -28,6 +28,7 @@ ELSEWHERE = 2
 SERVED = 4  # an impression from the API's record of a window
 REPORTED = 8  # an impression that was served, and that the shop has reported too
 HAS_UNITS = 16  # an order or a refund that shares its `tag` with its units: see `sales.SALE`
+PLACED = 32  # an impression or a click whose `tag` holds, in its lower half, the window that it belongs to
 
 MAX_POSITION = 255  # stands for any later position too
 REQUEST_BITS = 24  # of a request's key: so many fit `value` exactly
@@ -36,7 +37,8 @@ ENTRY = np.dtype(
     [
         ("item", np.uint64),
         ("time", np.float64),  # epoch seconds
-        ("tag", np.uint64),  # key of the event's id (0 if it has none), or of a post-click feature's name
+        # Key of a post-click feature's name. Or else its upper half is that of the event's id, if it has one.
+        ("tag", np.uint64),
         # A sale's amount, a post-click feature's value, or the key of an IMPRESSION's or a CLICK's request.
         ("value", np.float32),  # NaN if there is none
         ("kind", np.uint8),

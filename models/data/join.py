@@ -14,6 +14,7 @@ from .history import (
     ON_SHELF,
     ORDER,
     PAIRED,
+    PLACED,
     REFUND,
     REPORTED,
     RETURNED,
@@ -40,6 +41,8 @@ MAX_SKEW = 60.0
 REPEATED = -1  # it has been counted
 MERGED = -2  # it is the other record of an impression that was both served and reported
 CLAIMED = -3  # likewise, and it is the first to say that the impression was the shelf's
+
+_WINDOW_BITS = np.uint64(2**32 - 1)  # of a PLACED entry's tag
 
 
 def extend(
@@ -116,11 +119,12 @@ def _append(
 @kernel
 def _is_duplicate(history: Records, arrival: np.void) -> bool:
     """An event repeats one of its type and item with the same id, or that was served for the same request."""
-    if arrival["tag"] == 0 and not arrival["origin"] & SERVED:
+    named = _id_of(arrival)
+    if named == 0 and not arrival["origin"] & SERVED:
         return False
     for entry in history:
         if entry["item"] == arrival["item"] and entry["kind"] == arrival["kind"]:
-            if arrival["tag"] != 0 and entry["tag"] == arrival["tag"]:
+            if named != 0 and _id_of(entry) == named:
                 return True
             if entry["origin"] & arrival["origin"] & SERVED and _same_request(entry, arrival):
                 return True
@@ -130,11 +134,11 @@ def _is_duplicate(history: Records, arrival: np.void) -> bool:
 @kernel
 def _is_duplicate_sale(history: Records, arrival: np.void) -> bool:
     """Refunds of parts of one order share its id, so a refund repeats only one of the same time."""
-    order = arrival["tag"] >> np.uint64(32)  # the rest of a sale's tag holds its units
+    order = _id_of(arrival)
     if order == 0:
         return False
     for entry in history:
-        if entry["item"] == arrival["item"] and entry["tag"] >> np.uint64(32) == order:
+        if entry["item"] == arrival["item"] and _id_of(entry) == order:
             if is_order(entry) and is_order(arrival):
                 return True
             if entry["kind"] == arrival["kind"] and entry["time"] == arrival["time"]:
@@ -165,16 +169,20 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
     if best < 0:
         return 0
     merged = history[best]
+    reported = merged["tag"]
     if arrival["origin"] & SERVED:
         merged["value"] = arrival["value"]
+        _take_window(merged, arrival)
+    moved = merged["tag"] != reported
     # The shop knows best where it put the item.
     if arrival["position"] and not (arrival["origin"] & SERVED and merged["position"]):
         merged["position"] = arrival["position"]
-    merged["tag"] = max(merged["tag"], arrival["tag"])
-    merged["origin"] = SHELF | SERVED | REPORTED
+    merged["tag"] = max(merged["tag"], arrival["tag"]) & ~_WINDOW_BITS | merged["tag"] & _WINDOW_BITS
+    merged["origin"] = merged["origin"] & PLACED | SHELF | SERVED | REPORTED
     before = merged["flags"] & (PAIRED | ON_SHELF | UNSURE)
     merged["flags"] |= ON_SHELF
-    if before & PAIRED and before != PAIRED | ON_SHELF:  # its click is now the shelf's, or now sure to be
+    # Its click is now the shelf's, or now sure to be, or another window's.
+    if before & PAIRED and (before != PAIRED | ON_SHELF or moved):
         for entry in history:
             joined = entry["flags"] & (CLICKED | PAIRED | ON_SHELF | UNSURE) == CLICKED | before
             if joined and _may_join(merged, entry, attribution_window):
@@ -205,11 +213,17 @@ def _join_impression(history: Records, impression: np.void, attribution_window: 
             if taken >= 0:
                 _move(history, click, history[taken], impression, attribution_window)
                 return
-        if not paired and (waiting < 0 or (_is_unmarked(history[waiting]) and not _is_unmarked(click))):
+        if not paired and (waiting < 0 or _claim(impression, click) > _claim(impression, history[waiting])):
             waiting = position
     if waiting >= 0:
         impression["flags"] &= ~SHOWN  # the click came first, and has counted as the impression
         _pair(impression, history[waiting])
+
+
+@kernel
+def _claim(impression: np.void, click: np.void) -> int:
+    """A click that names the impression's request goes before one with another mark, and that before none."""
+    return int(not _is_unmarked(click)) + int(_same_request(impression, click))
 
 
 @kernel
@@ -235,8 +249,12 @@ def _move(
     freed["flags"] = freed["flags"] & ~(PAIRED | UNSURE) | SHOWN
     _pair(impression, click)
     for other in history:
-        waiting = other["flags"] & (CLICKED | PAIRED) == CLICKED and other["time"] < impression["time"]
-        if waiting and _is_unmarked(other) and _may_join(freed, other, attribution_window):
+        owed = _same_request(freed, other) or (_is_unmarked(other) and other["time"] < impression["time"])
+        if (
+            other["flags"] & (CLICKED | PAIRED) == CLICKED
+            and owed
+            and _may_join(freed, other, attribution_window)
+        ):
             freed["flags"] &= ~SHOWN
             _pair(freed, other)
             return
@@ -281,6 +299,9 @@ def _join_click(history: Records, arrival: np.void, attribution_window: float) -
         impression = _latest_impression(history, arrival, attribution_window, False)
         impression = -1 if history[impression]["flags"] & PAIRED else impression
     arrival["flags"] = inherited or CLICKED | first | (SHOWN if impression < 0 else 0)
+    shown = _latest_impression(history, arrival, attribution_window, True) if inherited & ON_SHELF else -1
+    if shown >= 0:
+        _take_window(arrival, history[shown])
     if not inherited and impression >= 0:
         if history[impression]["flags"] & PAIRED:
             _release(history, history[impression], attribution_window)
@@ -317,6 +338,21 @@ def _pair(impression: np.void, click: np.void) -> None:
         flags |= ON_SHELF if _is_sure(impression, click) else ON_SHELF | UNSURE
     impression["flags"] = impression["flags"] & ~UNSURE | flags
     click["flags"] = click["flags"] & ~(ON_SHELF | UNSURE) | flags
+    if click["kind"] == CLICK:
+        _take_window(click, impression)
+
+
+@kernel
+def _take_window(entry: np.void, impression: np.void) -> None:
+    if impression["origin"] & PLACED:
+        entry["tag"] = entry["tag"] & ~_WINDOW_BITS | impression["tag"] & _WINDOW_BITS
+        entry["origin"] |= PLACED
+
+
+@kernel
+def _id_of(entry: np.void) -> np.uint64:
+    """Half the key of an event's id: enough among one user's events on one item. 0 if it has none."""
+    return np.uint64(entry["tag"]) >> np.uint64(32)
 
 
 @kernel

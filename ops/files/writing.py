@@ -1,7 +1,7 @@
 """Writes events and catalogues as CSV, TSV, JSON Lines or Parquet, which read back unchanged."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -46,6 +46,10 @@ def write_catalogue(catalogue: Catalogue, path: str | Path) -> None:
             columns[name] = _times(np.array([at and epoch(at) for at in values], float)) if timed else values
     for name in sorted({name for item in items for name in item.features}):
         columns[name] = [item.features.get(name) for item in items]
+    write_columns(columns, path)
+
+
+def write_columns(columns: Mapping[str, Sequence[object]], path: str | Path) -> None:
     write_tables(iter(()), pa.table(columns), path)
 
 

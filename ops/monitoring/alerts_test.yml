@@ -156,6 +156,17 @@ tests:
         eval_time: 16m
         exp_samples: [{ value: 1 }]
 
+  - name: arms off their shares
+    interval: 1m
+    input_series:
+      - { series: 'combk_experiment_mismatch{experiment="a"}', values: 0x4 1x10 }
+    alert_rule_test:
+      - { alertname: CombkArmsMismatched, eval_time: 8m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="CombkArmsMismatched", alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{ value: 1 }]
+
   - name: a clear loss to trending, and not one within chance
     interval: 1m
     input_series:

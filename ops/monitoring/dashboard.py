@@ -1,5 +1,6 @@
 """Writes the Grafana dashboard: `python ops/monitoring/dashboard.py`. It needs the `dev` extra."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -91,8 +92,9 @@ _OURS, _THEIRS = (f'delivered_clicks_total{{shelf="{shelf}"}}' for shelf in ("co
 _SHADOW = (
     "The baseline, the W trending items, is scored in shadow: the same clicks are checked against both "
     "windows. Under replay no window can cause a click, so this measures foresight, not sales. On a live "
-    "shelf it favours whatever was shown: use a hold-out."
+    "shelf it favours whatever was shown: run an experiment."
 )
+_IS_LIVE = '(sum(combk_served_impressions_total{outcome="folded"}) > 0)'
 
 
 def _headline() -> list[stat.Panel | timeseries.Panel]:
@@ -104,7 +106,7 @@ def _headline() -> list[stat.Panel | timeseries.Panel]:
             "cpm",
             {
                 "TC@K": f"60 * {_rate('kset_clicks_total')}",
-                "all clicks": f"60 * sum({_rate('arm_clicks_total', 'arm')})",
+                "all clicks": f"60 * {_rate('clicks_total')}",
             },
         ),
         _graph(
@@ -120,13 +122,14 @@ def _headline() -> list[stat.Panel | timeseries.Panel]:
             _percentiles("solve_duration_seconds"),
         ),
         _figure(
-            "Lift (shadow)",
-            f"Delivered clicks over the baseline's, in the last five minutes. {_SHADOW}",
+            "Foresight (shadow)",
+            f"Delivered clicks over the baseline's, in the last five minutes. It is no lift. {_SHADOW}",
             "percentunit",
-            f"{_rate(_OURS, span='5m')} / ({_rate(_THEIRS, span='5m')} > 0) - 1",
-            "red",
-            green=0,
-        ).decimals(1),
+            f"({_rate(_OURS, span='5m')} / ({_rate(_THEIRS, span='5m')} > 0) - 1) unless on () {_IS_LIVE}",
+            "text",
+        )
+        .decimals(1)
+        .no_value("Replays only"),
         _figure(
             "TC in all", "Clicks on the K-set since the start.", "locale", _total("kset_clicks_total"), "text"
         ),
@@ -167,6 +170,34 @@ def _headline() -> list[stat.Panel | timeseries.Panel]:
     ]
 
 
+def _experiments() -> list[timeseries.Panel]:
+    def lifts(measure: str) -> timeseries.Panel:
+        series = f'max by (experiment, arm, bound) (combk_experiment_lift_ratio{{measure="{measure}"}})'
+        dashed = parts.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})
+        return (
+            _graph(
+                f"Lift in {measure}",
+                f"Site-wide {measure} for each shopper, over the control's. The dashed lines bound a 95% "
+                "interval that holds however often you look. Until there is an interval, nothing is drawn.",
+                "percentunit",
+                {"{{experiment}}, {{arm}}: {{bound}}": series},
+            )
+            .span(6)
+            .fill_opacity(0)
+            .override_by_regexp(
+                "/.*: (low|high)$/", [dashed, parts.DynamicConfigValue("custom.lineWidth", 1)]
+            )
+        )
+
+    sizes = _graph(
+        "Shoppers by arm",
+        "Those who have been served under each running experiment, or under --holdout.",
+        "short",
+        {"{{experiment}}, {{arm}}": "max by (experiment, arm) (combk_arm_users)"},
+    )
+    return [*map(lifts, ("clicks", "orders", "revenue")), sizes.span(6)]
+
+
 def _shelf() -> list[timeseries.Panel]:
     return [
         _graph(
@@ -186,13 +217,6 @@ def _shelf() -> list[timeseries.Panel]:
             "Items that enter the K-set, a minute. `max_changes` in the rules limits it.",
             "cpm",
             {"{{shelf}}": "60 * sum by (shelf) (rate(combk_kset_changes_total[1m]))"},
-        ),
-        _graph(
-            "Clicks per user, by arm (hold-out)",
-            "Since the start. With COMBK_HOLDOUT, a share of the users is served the trending shelf, and "
-            "the difference is the real lift. Under replay the arms differ only by chance.",
-            "short",
-            {"{{arm}}": f"{_total('arm_clicks_total', 'arm')} / ({_total('arm_users', 'arm')} > 0)"},
         ),
         _graph(
             "Model quality",
@@ -256,7 +280,13 @@ def render() -> str:
     default = parts.VariableOption(text="default", value="default")
     board.with_variable(shelves.current(default).refresh(parts.VariableRefresh.ON_TIME_RANGE_CHANGED))
     number = 0
-    for row, panels in ((None, _headline()), ("Shelf and model", _shelf()), ("Stream", _stream())):
+    rows: dict[str, Sequence[stat.Panel | timeseries.Panel]] = {
+        "": _headline(),
+        "Experiments": _experiments(),
+        "Shelf and model": _shelf(),
+        "Stream": _stream(),
+    }
+    for row, panels in rows.items():
         if row:
             board.with_row(dashboard.Row(row).id(number := number + 1))
         for panel in panels:

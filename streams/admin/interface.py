@@ -10,6 +10,7 @@ from ..selection.shelves import Evidence
 from ..selection.shop import Shop
 from ..serving.broadcast import Broadcast
 from ..state.aggregates import Aggregates
+from ..state.books import Books
 from ..state.revisions import Revision, RevisionLog
 from .revising import Edit
 
@@ -17,6 +18,9 @@ from .revising import Edit
 class KnownUsers(Protocol):
     def resolve(self, ids: Sequence[str]) -> tuple[list[str], list[bytes | None]]:
         """The user that each id stands for, and their state."""
+
+    def enrolments(self, users: Sequence[str]) -> list[bytes | None]:
+        """The ledgers of users whom `resolve` has given."""
 
     def ids(self) -> Iterator[str]: ...
 
@@ -41,6 +45,9 @@ class ShopAdmin(Protocol):
 
     def evidence(self) -> tuple[Shop, Evidence]:
         """The shop with all that its events tell."""
+
+    def books(self) -> tuple[Shop, Books]:
+        """The shop with its sales, and what its shelves and experiments have earned."""
 
     def serving(self) -> AbstractContextManager[Serving]: ...
 

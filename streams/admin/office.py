@@ -198,7 +198,7 @@ class BackOffice:
                 serving = self._outlook().serving(serving, shelf, at, draft)
             found, number = serving.shop.shelf(shelf), shopper if isinstance(shopper, int) else None
             if isinstance(shopper, str):
-                [(_, [items])] = windows_of(serving, shelf, [shopper])
+                [(_, [items], _)] = windows_of(serving, shelf, [shopper], split=False)
                 states = Users.of(*serving.users.resolve([shopper])).states
                 number = int(states.groups[0]) if states.histories.lengths[0] else None
             else:

@@ -20,8 +20,10 @@ from ..records.events import Events
 from ..serving.broadcast import Broadcast
 from ..settings import DAY, IngestSettings
 from ..state.aggregates import EMPTY_SUMS, IDLE_DECAY, Aggregates, counts
+from ..state.ledgers import Ledger
 from ..state.sales_log import SalesLog
 from ..state.users import WEIGHT_SCALE, UserStates
+from .credit import WindowsOf, order_credits, place
 from .entries import entries_of
 from .exposure import shelf_exposure
 
@@ -65,6 +67,10 @@ class Folded:
     changes: EntryChanges
     repeated: Mask  # for each event
     merged: Mask  # for each event: it is the second record of an impression that was served and reported
+    joined: Histories  # the new histories, before they are trimmed
+    carried: Indices  # where the old entries are in those
+    kept: Mask  # what the trimming leaves of them
+    marked_orders: Ledger  # the windows of the new orders that name a shelf
 
 
 def fold(
@@ -76,6 +82,7 @@ def fold(
     broadcast: Broadcast,
     settings: IngestSettings,
     stated_times: Floats,
+    windows_of: WindowsOf,
 ) -> Folded:
     """Fold events, none later than `now`, into the states of their `users`. Counts decay on the `clock`.
 
@@ -83,11 +90,12 @@ def fold(
     """
     period, items = settings.period, keys_of(events.item)
     arrivals, sources = entries_of(events, items)
+    placed = place(arrivals, events.shelf, sources, windows_of)
     new, places = join.extend(old.histories, users[sources], arrivals, settings.attribution_window)
     saturate(new, old.histories.lengths, period)
     if len(arrivals) > len(events):
         own = arrivals["kind"] != BEHAVIOUR_VALUE
-        arrivals, places = arrivals.compress(own), places[own]
+        arrivals, places, placed = arrivals.compress(own), places[own], placed[own]
     repeated, added = places == join.REPEATED, places[places >= 0]
     sold_at = np.where(stated_times <= now + _LONGEST_CLOSURE, stated_times, events.time)
     sales = _sales(old.histories, new, arrivals, places, sold_at)
@@ -129,7 +137,11 @@ def fold(
         if value_model and value_model.has_labeller
         else EMPTY_SUMS,
     )
-    return Folded(states, aggregates, changes, repeated, (places < 0) & ~repeated)
+    marked = np.flatnonzero((placed > 0) & (events.type == ORDER) & (places >= 0))
+    credits = order_credits(arrivals.take(marked), users[marked], placed[marked])
+    return Folded(
+        states, aggregates, changes, repeated, (places < 0) & ~repeated, new, carried, kept, credits
+    )
 
 
 def regroup(

@@ -1,5 +1,7 @@
 """Merges the histories that one shopper has had under several ids."""
 
+from dataclasses import dataclass
+
 import msgspec
 import numpy as np
 
@@ -7,8 +9,19 @@ from ...models.arrays import Indices, Keys, Mask, Records, offsets_of
 from ...models.data import join
 from ...models.data.clock import TrafficClock
 from ...models.data.decayed import DecayedSums
-from ...models.data.history import ENTRY, IMPRESSION, ON_SHELF, PAIRED, SHOWN, UNSURE, Histories, clicked
-from ...models.data.sales import settle
+from ...models.data.history import (
+    ENTRY,
+    IMPRESSION,
+    ON_SHELF,
+    ORDER,
+    PAIRED,
+    REFUND,
+    SHOWN,
+    UNSURE,
+    Histories,
+    clicked,
+)
+from ...models.data.sales import WHOLE_ORDER, settle, units_of
 from ...models.data.saturation import saturate
 from ..serving.broadcast import Broadcast
 from ..settings import IngestSettings
@@ -20,6 +33,18 @@ from .fold import EntryChanges, membership
 _PAIRING = np.uint8(SHOWN | PAIRED | ON_SHELF | UNSURE)
 
 
+@dataclass(frozen=True)
+class Merged:
+    states: UserStates
+    aggregates: Aggregates
+    parts: Histories  # the added histories, and then the users' own
+    owners: Indices  # the user of each of those
+    shared: Mask  # their entries on the items that a user has in more than one
+    joined: Histories  # the users' new histories, before they are trimmed
+    rejoined: Mask  # what has become of the `shared` entries
+    kept: Mask  # what the trimming leaves
+
+
 def merge(
     old: UserStates,
     users: Indices,
@@ -27,7 +52,7 @@ def merge(
     clock: TrafficClock,
     broadcast: Broadcast,
     settings: IngestSettings,
-) -> tuple[UserStates, Aggregates]:
+) -> Merged:
     """Merge each `added` history into the state of its one of `users`, as if all had come under one id.
 
     The added entries have left their groups' counts, and stay in the items' counts, which are not by user.
@@ -38,14 +63,20 @@ def merge(
         offsets_of(np.concatenate((added.lengths, old.histories.lengths))),
         np.concatenate((added.entries, old.histories.entries), dtype=ENTRY),
     )
-    owners = np.append(users, np.arange(len(old)))[parts.owners]
+    part_owners = np.append(users, np.arange(len(old)))
+    owners = part_owners[parts.owners]
     shared = _shared(owners, parts.entries["item"], parts.owners)
     order = np.lexsort((parts.entries["time"], owners))
     whole = Histories(offsets_of(np.bincount(owners, minlength=len(old))), parts.entries.take(order))
-    new, rejoined = _rejoin(whole, shared[order], _at_impression_limit(parts)[parts.owners][order], settings)
+    new, rejoined, repeats = _rejoin(
+        whole, shared[order], _at_impression_limit(parts)[parts.owners][order], settings
+    )
     returned, refunds, units = settle(new, new.lengths)
 
-    kept, headers = new.where(join.retained(new)), old.headers.copy()
+    sales = SalesLog.merge([SalesLog.of(returned, new.entries["time"][refunds], -units), _unsold(repeats)])
+
+    retained = join.retained(new)
+    kept, headers = new.where(retained), old.headers.copy()
     if encoder := broadcast.encoder:
         headers["group"], headers["encoder"] = encoder.groups_of(kept), encoder.version
     headers["weights"] = 0  # the last pooling was of another history, and so cannot be taken back
@@ -61,13 +92,26 @@ def merge(
         labels = DecayedSums.merge(
             [value_model.evidence(new.where(rejoined), clock, period), before.scaled(-1)]
         )
-    return states, msgspec.structs.replace(
+    aggregates = msgspec.structs.replace(
         membership(old, states, everyone, clock, period),
         **changes.by_item(clock, period),
-        sales=SalesLog.of(returned, new.entries["time"][refunds], -units),
+        sales=sales,
         value_version=models.value_version if models else 0,
         label_sums=labels,
     )
+    return Merged(states, aggregates, parts, part_owners, shared, new, rejoined, retained)
+
+
+def _unsold(repeats: Records) -> SalesLog:
+    """Take back what sales that came under two ids did to the stock for a second time.
+
+    A refund did so only if it found no order, and was believed.
+    """
+    orders = repeats.compress(repeats["kind"] == ORDER)
+    refunds = repeats.compress((repeats["kind"] == REFUND) & (repeats["item"] != WHOLE_ORDER))
+    units = np.concatenate((-units_of(orders), np.nan_to_num(units_of(refunds), nan=1)))
+    sales = np.concatenate((orders, refunds), dtype=ENTRY)
+    return SalesLog.of(sales["item"], sales["time"], units)
 
 
 def _shared(owners: Indices, items: Keys, parts: Indices) -> Mask:
@@ -89,8 +133,8 @@ def _at_impression_limit(histories: Histories) -> Mask:
 
 def _rejoin(
     whole: Histories, chosen: Mask, trimmed: Mask, settings: IngestSettings
-) -> tuple[Histories, Mask]:
-    """Join the chosen entries afresh. Return the histories less any repeats, and where those entries are.
+) -> tuple[Histories, Mask, Records]:
+    """Join the chosen entries afresh. Return the histories, where those entries are, and the repeats.
 
     A click whose history has been `trimmed` stays paired if its impression has gone.
     """
@@ -108,4 +152,4 @@ def _rejoin(
     keep[chosen] = stays
     new = whole.where(keep)
     new.entries.put(np.flatnonzero(chosen[keep]), entries)
-    return new, chosen[keep]
+    return new, chosen[keep], arrivals.compress(~stays)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from ..state.earnings import Placement
+from ..state.ledgers import CREDIT, ENROLMENT, is_ledger
 from ..state.users import is_user_state
 
 # It is not UTF-8, so no event that is passed on beside the messages can start with it.
@@ -29,6 +31,19 @@ class Merge(_Message):
     path: list[tuple[float, str]]  # the links crossed: the time of each, and the id that it leads from
     aliases: dict[str, str]  # as in an `Account`
     history: bytes | None = None  # a user's stored state
+    credits: bytes | None = None  # and their ledgers
+    enrolments: bytes | None = None
+    placements: list[tuple[Placement, int]] = []  # that the history refers to, and when each was last used
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.history or self.enrolments)
+
+    @property
+    def is_readable(self) -> bool:
+        ledgers = (self.credits, CREDIT), (self.enrolments, ENROLMENT)
+        whole = all(row is None or is_ledger(row, dtype) for row, dtype in ledgers)
+        return bool(self.path) and whole and (self.history is None or is_user_state(self.history))
 
 
 class Leave(_Message):
@@ -79,6 +94,4 @@ def decode_messages(record: bytes | None) -> list[Message] | None:
         messages = _decode(record[len(MARK) :])
     except (ValueError, RecursionError):
         return None
-    merges = (each for each in messages if isinstance(each, Merge))
-    whole = all(each.path and (each.history is None or is_user_state(each.history)) for each in merges)
-    return messages if whole else None
+    return messages if all(each.is_readable for each in messages if isinstance(each, Merge)) else None

@@ -3,26 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, islice
+from itertools import compress
 
 import numpy as np
 
 from ...models.arrays import Floats, Indices, Keys, Mask
-from ...models.codec import pack, unpack
 from ...models.data.history import IMPRESSION
 from ...models.hashing import keys_of
-from ..records.events import FORGET, IDENTIFY, TYPES, Events, Reject
+from ..records.events import ENROL, FORGET, IDENTIFY, TYPES, Events, Reject
+from ..records.rules import ShopRules
 from ..records.times import iso
 from ..results.shadow import shadow_counts
 from ..serving.broadcast import Broadcast
-from ..serving.policies import Users, held_out
+from ..serving.policies import Users
 from ..settings import DAY, IngestSettings
 from ..state.aggregate_log import AggregateLog
 from ..state.aggregates import Aggregates
-from ..state.identities import user_ids
-from ..state.store import ACCOUNT, AGGREGATES, HOLDOUT, USER, PendingRows, Store, user_key, user_of
+from ..state.store import ACCOUNT, AGGREGATES, ENROLMENTS, USER, PendingRows, Store, user_key, user_of
 from ..state.users import UserStates
 from . import fold as folding
+from .bookkeeper import Bookkeeper
 from .entries import served_impressions
 from .identities import Identities, IsLocal
 from .merge import merge
@@ -62,15 +62,14 @@ class Partition:
         self._cursor: bytes | None = None  # where the sweep goes on
         self._swept = (0, 0.0)  # the encoder's version and the watermark when the last sweep began
         self._backfill_ends: float | None = None  # on the watermark
-        self._holdout = unpack(stored, float) if (stored := store.get([HOLDOUT])[0]) else None
-        self.configure(settings)
+        self._bookkeeper = Bookkeeper(self._rows)
+        self.configure(settings, ShopRules())
 
-    def configure(self, settings: IngestSettings) -> None:
-        """Take new settings, between a `flush` and the next fold. Another period is refused."""
+    def configure(self, settings: IngestSettings, rules: ShopRules) -> None:
+        """Take new settings and rules, between a `flush` and the next fold. Another period is refused."""
         self.aggregate_log.require(settings.period)
         self.settings = settings
-        if self._holdout not in (None, settings.holdout):
-            self._restart_arms()
+        self._bookkeeper.configure(settings, rules)
 
     @property
     def counters(self) -> Mapping[str, int]:
@@ -117,12 +116,16 @@ class Partition:
             events, times, positions = events[~late], times[~late], positions[~late]
 
         for share, step in plan.steps(positions):
+            enrols = events.type[share] == ENROL
+            enrolled, share = share[enrols], share[~enrols]
             if len(share):
                 part = events if len(share) == len(events) else events[share]
                 rejects += self._fold(part, times[share], positions[share], broadcast, bool(backfill.any()))
+            if len(enrolled):
+                self._enrol(replace(events[enrolled], time=times[enrolled]))
             if step.removed:
                 self._remove({user: removal.carrier for user, removal in step.removed.items()})
-            if merges := [each for each in step.merged if each.history]:
+            if merges := [each for each in step.merged if each.is_loaded]:
                 self._merge(merges, broadcast)
         return rejects
 
@@ -140,14 +143,16 @@ class Partition:
             if version == self._swept[0] and now < self._swept[1] + min(DAY, self.settings.idle_limit / 10):
                 return False
             self._cursor, self._swept = USER, (version, now)
-        if self._cursor.startswith(USER):
-            keys, self._cursor = self._visit(USER, self._cursor, rows)
-            self._sweep_users(keys, horizon, broadcast)
-        if not (self._cursor and self._cursor.startswith(USER)):
-            keys, self._cursor = self._visit(ACCOUNT, self._cursor or ACCOUNT, rows)
-            users = [key[len(ACCOUNT) :].decode(errors="replace") for key in keys]
-            stored = self._rows.get([user_key(user) for user in users])
-            self._identities.expire_accounts(compress(users, (not row for row in stored)), horizon)
+        for prefix, following in ((USER, ACCOUNT), (ACCOUNT, ENROLMENTS), (ENROLMENTS, None)):
+            if self._cursor and self._cursor.startswith(prefix):
+                keys, onward = self._visit(prefix, self._cursor, rows)
+                self._cursor = onward or following
+                if prefix == USER:
+                    self._sweep_users(keys, horizon, broadcast)
+                elif prefix == ACCOUNT:
+                    self._identities.expire_accounts(self._without_history(keys), horizon)
+                else:
+                    self._bookkeeper.expire_enrolments(self._without_history(keys), horizon)
         if self._cursor is None:
             self._identities.expire_tombstones(horizon)
         return self._cursor is not None
@@ -158,11 +163,10 @@ class Partition:
         self.count({"sign_ins": sign_ins})
         counters = {name: count for name, count in self._counters.items() if count}
         if self._deltas or counters:
-            if self._holdout is None:
-                self._record_holdout()
             latest = Aggregates(time=self.watermark.time, traffic=self.traffic, counters=counters)
             delta = Aggregates.merge([*self._deltas, latest])
             self._rows.changes.update(self.aggregate_log.append(delta, self.watermark, self.settings.period))
+        self._bookkeeper.flush(self.watermark.time)
         changeset = Changeset(self._rows.take(), self._assignments, messages, forgotten)
         self._assignments, self._deltas, self._counters = {}, [], Counter()
         return changeset
@@ -179,17 +183,15 @@ class Partition:
         late = overdue & ~backfill
         self.count({"adjusted/ahead": int(np.sum(times != events.time)), "rejected/late": int(late.sum())})
         self.traffic = self.traffic.advance(
-            times[~late], users[~late], (events.type != IMPRESSION)[~late], period
+            times[~late], users[~late], ((events.type != IMPRESSION) & (events.type != ENROL))[~late], period
         )
         return times, late
 
     def _fold(
         self, events: Events, times: Floats, positions: Indices, broadcast: Broadcast, backfill: bool
     ) -> list[Reject]:
-        ids = events.user.tolist()
-        places = {user: place for place, user in enumerate(dict.fromkeys(ids))}
-        users, hashes = np.fromiter(map(places.__getitem__, ids), np.int64, len(ids)), keys_of(places)
-        keys = [user_key(user) for user in places]
+        ids, users = _distinct(events.user.tolist())
+        keys, hashes = [user_key(user) for user in ids], keys_of(ids)
         old = self._read(keys)
         folded = folding.fold(
             old,
@@ -200,7 +202,9 @@ class Partition:
             broadcast,
             self.settings,
             stated_times=events.time,
+            windows_of=self._bookkeeper.windows,
         )
+        self._bookkeeper.fold(ids, old.histories, folded)
         active = np.unique(users[~folded.repeated])
         changed = folded.states if len(active) == len(keys) else folded.states.take(active)
         # A history's last entries are taken for its latest, which a backfill's are not.
@@ -222,7 +226,7 @@ class Partition:
                 changes.entries, changes.signs, changes.users, before, broadcast, self.settings.audit
             )
         )
-        self._count_arms(hashes[active[old.histories.lengths[active] == 0]], 1)
+        self.count({"users": int(np.sum(old.histories.lengths[active] == 0))})
         repeats = zip(positions[folded.repeated].tolist(), events.id[folded.repeated], strict=True)
         return [
             Reject(
@@ -231,17 +235,27 @@ class Partition:
             for at, id_ in repeats
         ]
 
+    def _enrol(self, events: Events) -> None:
+        ids, users = _distinct(events.user.tolist())
+        histories = self._read([user_key(user) for user in ids]).histories
+        unmatched = int(self._bookkeeper.enrol(ids, users, events, histories, self.watermark.time).sum())
+        self.count({"events/enrol": int(np.sum(events.source != "served"))})
+        self.count({"enrolments/folded": len(events) - unmatched, "enrolments/unmatched": unmatched})
+
     def _merge(self, merges: list[Merge], broadcast: Broadcast) -> None:
-        places = {user: place for place, user in enumerate(dict.fromkeys(each.to for each in merges))}
-        keys, users = [user_key(user) for user in places], np.array([places[each.to] for each in merges])
+        ids, users = _distinct([each.to for each in merges])
+        keys = [user_key(user) for user in ids]
         old, added = self._read(keys), UserStates.decode([each.history for each in merges]).histories
         if (ahead := (latest := added.latest) > self.watermark.time).any():  # this partition lags
-            self._advance(latest[ahead], keys_of(places)[users[ahead]])
-        new, aggregates = merge(old, users, added, self.traffic.clock, broadcast, self.settings)
+            self._advance(latest[ahead], keys_of(ids)[users[ahead]])
+        merged = merge(old, users, added, self.traffic.clock, broadcast, self.settings)
+        self._bookkeeper.merge(ids, merges, merged, self.watermark.time)
+        known = np.flatnonzero(merged.states.histories.lengths)  # the others have only enrolments
+        keys, old, new = [keys[user] for user in known], old.take(known), merged.states.take(known)
         self._write(keys, new)
         self._assign(keys, old, new)
-        self._deltas.append(aggregates)
-        self._count_arms(keys_of(places)[old.histories.lengths == 0], 1)
+        self._deltas.append(merged.aggregates)
+        self.count({"users": int(np.sum(old.histories.lengths == 0))})
 
     def _advance(self, times: Floats, users: Keys) -> None:
         """Take note of times that another partition has reached."""
@@ -259,11 +273,22 @@ class Partition:
             size += len(row)
         return keys, None
 
+    def _without_history(self, keys: list[bytes]) -> list[str]:
+        """Of the users whom these keys name after their prefix."""
+        users = [key[1:].decode(errors="replace") for key in keys]
+        return [
+            user
+            for user, row in zip(users, self._rows.get(list(map(user_key, users))), strict=True)
+            if not row
+        ]
+
     def _sweep_users(self, keys: list[bytes], horizon: float, broadcast: Broadcast) -> None:
         rows = self._rows.get(keys)
         keys, old = list(compress(keys, rows)), UserStates.decode(list(filter(None, rows)))
         if (idle := old.histories.latest < horizon).any():
-            self._remove(dict.fromkeys(map(user_of, compress(keys, idle))))
+            users = list(map(user_of, compress(keys, idle)))
+            self._bookkeeper.expire_credits(users)
+            self._delete(users, old.take(np.flatnonzero(idle)))
             self.count({"expired": int(idle.sum())})
             keys, old = list(compress(keys, ~idle)), old.take(np.flatnonzero(~idle))
         if broadcast.encoder is not None and keys:
@@ -294,25 +319,19 @@ class Partition:
         for carrier, row in zip(carriers.values(), rows, strict=True):
             if carrier:
                 carrier.history = row
+        old = UserStates.decode(rows)
+        self._bookkeeper.remove(carriers, old.histories)
         if users := list(compress(carriers, rows)):
-            old = UserStates.decode(list(filter(None, rows)))
-            self._deltas.append(folding.remove(old, self.traffic.clock, self.settings.period))
-            self._count_arms(keys_of(users), -1)
-            self._rows.changes.update(dict.fromkeys(map(user_key, users)))
-            self._assignments.update(dict.fromkeys(users))
+            self._delete(users, old.take(np.flatnonzero([bool(row) for row in rows])))
 
-    def _count_arms(self, users: Keys, sign: int) -> None:
-        held = int(held_out(users, self.settings.holdout).sum())
-        self.count({"arm_users/combk": sign * (len(users) - held), "arm_users/trending": sign * held})
+    def _delete(self, users: list[str], old: UserStates) -> None:
+        self._deltas.append(folding.remove(old, self.traffic.clock, self.settings.period))
+        self.count({"users": -len(users)})
+        self._rows.changes.update(dict.fromkeys(map(user_key, users)))
+        self._assignments.update(dict.fromkeys(users))
 
-    def _restart_arms(self) -> None:
-        """Under a new holdout, count each arm's users again, and its clicks from zero."""
-        self.count({name: -count for name, count in self.counters.items() if name.startswith("arm_")})
-        users = user_ids(self.store)
-        while batch := list(islice(users, 50_000)):
-            self._count_arms(keys_of(batch), 1)
-        self._record_holdout()
 
-    def _record_holdout(self) -> None:
-        self._holdout = self.settings.holdout
-        self._rows.changes[HOLDOUT] = pack(self._holdout)
+def _distinct(ids: list[str]) -> tuple[list[str], Indices]:
+    """The distinct ids in order of appearance, and where each of `ids` is among them."""
+    places = {user: place for place, user in enumerate(dict.fromkeys(ids))}
+    return list(places), np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))

@@ -68,7 +68,7 @@ class Plan:
             self._emptied.add(user)
 
     def merge(self, carrier: Merge) -> None:
-        if carrier.history or id(carrier) in self._carried:
+        if carrier.is_loaded or id(carrier) in self._carried:
             number = max(self._carried.get(id(carrier), 0), self._begun.get(carrier.to, 0))
             self._steps[number].merged.append(carrier)
             self._merged[carrier.to] = max(number, self._merged.get(carrier.to, 0))

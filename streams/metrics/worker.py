@@ -36,8 +36,11 @@ _COUNTED = (
     _Counted("users_expired_total", "expired", "Users dropped for being idle."),
     _Counted("kset_clicks_total", "kset_clicks", "Clicks on the K-set in force: TC."),
     _Counted("delivered_clicks_total", "delivered", "Audited users' clicks in their window.", "shelf", _ARMS),
-    _Counted("arm_clicks_total", "arm_clicks", "Clicks by the users of each arm.", "arm", _ARMS),
-    _Counted("arm_users", "arm_users", "Active users in each arm.", "arm", _ARMS),
+    _Counted("clicks_total", "clicks", "All clicks while there has been a K-set."),
+    _Counted("users", "users", "Users who have a history."),
+    _Counted(
+        "enrolments_total", "enrolments", "Records of a user's arm.", "outcome", ("folded", "unmatched")
+    ),
 )
 
 

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Ordered as in `models.data.history`. The position of a type never changes: stored fingerprints hold it.
-TYPES = ("impression", "click", "behaviour", "order", "forget", "refund", "identify")
-IMPRESSION, CLICK, BEHAVIOUR, ORDER, FORGET, REFUND, IDENTIFY = range(len(TYPES))
+TYPES = ("impression", "click", "behaviour", "order", "forget", "refund", "identify", "enrol")
+IMPRESSION, CLICK, BEHAVIOUR, ORDER, FORGET, REFUND, IDENTIFY, ENROL = range(len(TYPES))
 IGNORE = 255  # in place of a type: the record is left out on purpose
 SALES = (ORDER, REFUND)  # the types that have a quantity
-ITEMLESS = (FORGET, IDENTIFY)  # the types that are about a user alone
+ITEMLESS = (FORGET, IDENTIFY, ENROL)  # the types that are about a user alone
 
 MAX_RECORD_BYTES = 65_536
 MAX_ID_LENGTH = 512
@@ -85,6 +85,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     position: Position | None = None
     quantity: Number | None = None  # units ordered or refunded; one where absent
     previous: Id | None = None  # in an `identify`: the anonymous id that `user` had
+    experiment: Text | int | None = None  # in an `enrol`: the one that `user` has been served under
+    arm: Text | int | None = None  # and their arm
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Events:
     position: NDArray[np.float64]  # in the list shown, from 1; NaN where absent
     quantity: NDArray[np.float64]  # above 0, and only in SALES; NaN where absent
     previous: Objects  # only in `identify`, and never the same as `user`
+    experiment: Objects
+    arm: Objects
 
     @classmethod
     def of(cls, **columns: Any) -> "Events":

@@ -1,5 +1,6 @@
-"""The record on the `served` topic: a window that the API gave out, as a list impression."""
+"""The records on the `served` topic: the windows that the API gave out, and who entered an experiment."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -10,7 +11,20 @@ from .shelves import DEFAULT_SHELF
 _encode = msgspec.json.Encoder().encode
 
 
+class Enrolment(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A shopper was served under an experiment."""
+
+    user: str
+    time: float
+    type: Literal["enrol"] = "enrol"
+    experiment: str
+    arm: str
+    source: Literal["served"] = "served"
+
+
 class ServedWindow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A window, as a list impression."""
+
     user: str
     time: float
     type: Literal["impression"] = "impression"
@@ -22,11 +36,11 @@ class ServedWindow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     version: int
     arm: str
 
-    def encode(self) -> list[bytes]:
-        """One record, or as many as it takes to keep each within an event's size."""
+    def encode(self, enrolments: Iterable[Enrolment] = ()) -> list[bytes]:
+        """The enrolments that go with it, and then as many records as keep each within an event's size."""
         record, half = _encode(self), len(self.items) // 2
         if len(record) <= MAX_RECORD_BYTES or not half:
-            return [record]
+            return [*map(_encode, enrolments), record]
         first = msgspec.structs.replace(self, items=self.items[:half])
         second = msgspec.structs.replace(self, items=self.items[half:], position=self.position + half)
-        return first.encode() + second.encode()
+        return first.encode(enrolments) + second.encode()

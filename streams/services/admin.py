@@ -29,6 +29,7 @@ from ..selection.shelves import Evidence
 from ..selection.shop import Shop
 from ..settings import Settings
 from ..state.aggregates import Aggregates
+from ..state.books import Books
 from ..state.merchandising import Merchandising, shelf_key
 from ..state.revisions import Revision, RevisionLog
 from ..state.stored_settings import STORED, as_flags
@@ -40,6 +41,7 @@ from .topics import ensure_topics
 from .view_runner import catch_up
 from .views import (
     AggregatesView,
+    BooksView,
     CatalogueView,
     KSetHistoryView,
     RevisionsView,
@@ -105,6 +107,11 @@ class KafkaShopAdmin:
         aggregates, sample = Aggregates.merge(changelog.view.parts()), changelog.view.sample.snapshot()
         evidence = Evidence(aggregates, sample, views.shelves.broadcast.models, views.shelves.pacing)
         return views.shop(changelog.sales).knowing(aggregates), evidence
+
+    def books(self) -> tuple[Shop, Books]:
+        self._warn_if_absent()
+        changelog = self._run(self._read(WithSales(BooksView())))
+        return self._run(self._read_views()).shop(changelog.sales), changelog.view.books
 
     @contextmanager
     def serving(self) -> Iterator[Serving]:

@@ -23,13 +23,14 @@ from ..selection.kset_history import KSetHistory
 from ..selection.shelves import Evidence
 from ..selection.shop import Shop, categories_of
 from ..state.aggregates import Aggregates
+from ..state.books import Books
 from ..state.revisions import Revision, RevisionLog
 from ..state.user_sample import SELECTOR_ENTRIES
 from .admin import KafkaShopAdmin, ShopViews
 from .api.users import UsersView
 from .topics import ensure_topics
 from .view_runner import ViewRunner
-from .views import AggregatesView, KSetHistoryView, RevisionsView, View, WithSales
+from .views import AggregatesView, BooksView, KSetHistoryView, RevisionsView, View, WithSales
 
 log = logging.getLogger(__name__)
 
@@ -44,21 +45,23 @@ _T = TypeVar("_T")
 
 
 class _Changelog:
-    """The aggregates and every user's state, from one reader."""
+    """The aggregates, the books and every user's state, from one reader."""
 
     TOPICS: ClassVar[tuple[str, ...]] = (CHANGELOG,)
 
     def __init__(self, folder: Path) -> None:
         self.aggregates, self.users = AggregatesView(SELECTOR_ENTRIES), UsersView(folder)
-        self.revision = 0
+        self.books, self.revision = BooksView(), 0
 
     def clear(self) -> None:
         self.aggregates.clear()
+        self.books.clear()
         self.users.clear()
 
     def take(self, batch: RecordBatch) -> None:
         self.revision += 1
         self.aggregates.take(batch)
+        self.books.take(batch)
         self.users.take(batch)
 
 
@@ -119,6 +122,11 @@ class _Follower:
             return self.changelog.view.users.resolve(ids)
         return list(ids), [None] * len(ids)
 
+    def books(self) -> tuple[Shop, Books]:
+        if not self.runner.caught_up(self.changelog):
+            raise ConnectionError("the results are being read from Kafka again: try again shortly")
+        return self.shop(), self.changelog.view.books.books.copy()
+
     async def read_up(self, *views: View) -> bool:
         """Wait until the views hold all that has been committed, and say whether they do."""
         asked = time.time()
@@ -176,12 +184,18 @@ class LiveShopAdmin(KafkaShopAdmin):
     def evidence(self) -> tuple[Shop, Evidence]:
         return self._ask(_Follower.evidence)
 
+    def books(self) -> tuple[Shop, Books]:
+        return self._ask(_Follower.books)
+
     @contextmanager
     def serving(self) -> Iterator[Serving]:
         yield self._ask(lambda it: Serving(it.shop(), it.views.shelves.broadcast, self))
 
     def resolve(self, ids: Sequence[str]) -> tuple[list[str], list[bytes | None]]:
         return self._ask(lambda it: it.resolve(ids))
+
+    def enrolments(self, users: Sequence[str]) -> list[bytes | None]:
+        return self._ask(lambda it: it.changelog.view.users.enrolments(users))
 
     def ids(self) -> Iterator[str]:
         ids = self._ask(lambda it: it.changelog.view.users.ids())

@@ -11,6 +11,7 @@ from functools import partial
 
 import msgspec
 from aiokafka.errors import KafkaError
+from prometheus_client import REGISTRY
 
 from ...models.codec import pack
 from ..kafka.errors import is_fatal
@@ -21,6 +22,8 @@ from ..metrics.selector import SelectorMetrics
 from ..records import kset
 from ..records.shelves import DEFAULT_SHELF
 from ..records.topics import CONTROL, KSET, KSETS, PROPOSALS, SHELVES
+from ..results.experiments import reports
+from ..results.metrics import ExperimentCollector
 from ..selection.kset_history import KSetHistory, topic_rows
 from ..selection.problem import SelectionProblem
 from ..selection.publication import Publication
@@ -60,6 +63,8 @@ class SelectorService:
     def __init__(self, monitor: TopicMonitor, settings: Settings, interval: float) -> None:
         self._broker, self._own_settings, self._interval = monitor.broker, settings, interval
         self._metrics = SelectorMetrics()
+        self._experiments = ExperimentCollector()
+        REGISTRY.register(self._experiments)
         self._changelog = AggregatesView(SELECTOR_ENTRIES)
         self._with_sales, self._no_sales = WithSales(self._changelog), SalesView()
         self._catalogue, self._stock = (
@@ -141,8 +146,10 @@ class SelectorService:
         )
         parts, sample = self._changelog.parts(), self._changelog.sample.snapshot()
         self._report_watermarks(shop.settings.ingest.period)
+        arms = self._changelog.experiments.books.arms()
 
         def solve() -> tuple[Round, Mapping[str, str]]:
+            self._experiments.reports = reports(arms, shop.merchandising.rules, shop.settings, shop.now)
             with self._metrics.score.time():
                 knowing = shop.knowing(aggregates := Aggregates.merge(parts))
                 scored = Round.scored(knowing, Evidence(aggregates, sample, models, pacing))
@@ -171,6 +178,7 @@ class SelectorService:
                 self._solved_at = time.monotonic()
             if not active:
                 self._metrics.standing_by()
+                self._experiments.reports = ()
                 continue
             models = self._broadcast_view.broadcast.models
             inputs = (

@@ -35,6 +35,7 @@ from ..serving.snapshot import ServingSnapshot
 from ..state import store
 from ..state.aggregate_log import AggregateLog
 from ..state.aggregates import Aggregates
+from ..state.books import ARMS, Books
 from ..state.chunks import Assembler
 from ..state.merchandising import Merchandising, shelf_of
 from ..state.store import AGGREGATES, USER
@@ -132,7 +133,7 @@ class WithSales(Generic[_View]):
 
 
 class AggregatesView:
-    """Every partition's aggregates, and a sample of the users, from the changelog."""
+    """Every partition's aggregates and experiments, and a sample of the users, from the changelog."""
 
     TOPICS: ClassVar[tuple[str, ...]] = (CHANGELOG,)
 
@@ -143,8 +144,10 @@ class AggregatesView:
     def clear(self) -> None:
         self.sample = UserSample(self._entries)
         self.logs: defaultdict[int, AggregateLog] = defaultdict(AggregateLog)  # by partition
+        self.experiments = BooksView(ARMS)
 
     def take(self, batch: RecordBatch) -> None:
+        self.experiments.take(batch)
         users = []
         for key, value in changelog_rows(batch):
             if key.startswith(USER):
@@ -169,6 +172,24 @@ class AggregatesView:
     @property
     def arrivals(self) -> int:
         return sum(Aggregates(counters=each.counters).arrivals for each in self.logs.values())
+
+
+class BooksView:
+    """Every partition's books or, under another `prefix`, one kind of their rows."""
+
+    TOPICS: ClassVar[tuple[str, ...]] = (CHANGELOG,)
+
+    def __init__(self, prefix: bytes = store.BOOKS) -> None:
+        self._prefix = prefix
+        self.clear()
+
+    def clear(self) -> None:
+        self.books = Books()
+
+    def take(self, batch: RecordBatch) -> None:
+        for record in batch.records:
+            if record.key and record.key.startswith(self._prefix):
+                self.books.partitions[batch.partition].follow(record.key, record.value)
 
 
 class CatalogueView:
@@ -238,6 +259,12 @@ class CatalogueView:
             self._controls = self._controls | {shelf_of(key): control}
         else:
             raise ValueError(f"its key is {record.key!r:.80}, and should be {topic!r}")
+
+
+class RulesView(CatalogueView):
+    """The rules alone."""
+
+    TOPICS: ClassVar[tuple[str, ...]] = (RULES,)
 
 
 class KSetHistoryView:

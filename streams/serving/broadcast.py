@@ -9,10 +9,11 @@ from msgspec import structs
 from ...models.codec import unpack
 from ...models.gnn.encoder import UserEncoder, unit
 from ...models.model import ShareScorer
+from ..records.experiments import COMBK, OWN_FIRST, TRENDING
 from ..records.shelves import DEFAULT_SHELF
 from ..state.models import Centres, Models
 from ..state.store import CENTRES, MODELS, SNAPSHOT
-from .policies import HoldoutPolicy, PersonalPolicy, TrendingPolicy
+from .policies import PersonalPolicy, Policy, TrendingPolicy
 from .scoring import user_scorer
 from .snapshot import ServingSnapshot
 from .window_plan import ANY, Request
@@ -70,13 +71,15 @@ class Broadcast:
         return structs.replace(encoder, centres=self.centres.vectors)
 
     @cached_property
-    def policy(self) -> HoldoutPolicy:
-        """What shoppers are served on the shelf `default`."""
+    def policy(self) -> Policy:
+        """What combk serves on the shelf `default`."""
         return self.policy_of(DEFAULT_SHELF)
 
-    def policy_of(self, shelf: str, request: Request = ANY) -> HoldoutPolicy:
+    def policy_of(self, shelf: str, request: Request = ANY, arm: str = COMBK) -> Policy:
         if (snapshot := self.snapshots.get(shelf)) is None:
             raise ValueError("there is no K-set yet")
+        if arm in (TRENDING, OWN_FIRST):
+            return TrendingPolicy(snapshot, request, own_first=arm == OWN_FIRST)
         if shelf not in self._scorers:
             known = filter(None, (self.models, self.former))
             models = next(
@@ -85,8 +88,7 @@ class Broadcast:
             self._scorers[shelf] = (
                 user_scorer(models, snapshot.scored) if models and snapshot.kset.items else None
             )
-        treatment = PersonalPolicy(snapshot, self._scorers[shelf], request)
-        return HoldoutPolicy(treatment, TrendingPolicy(snapshot, request), snapshot.settings.ingest.holdout)
+        return PersonalPolicy(snapshot, self._scorers[shelf], request)
 
     @cached_property
     def _scorers(self) -> dict[str, ShareScorer | None]:

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from ...models.arrays import Indices, Keys, Mask
-from ...models.hashing import keys_of, uniform_hash
+from ...models.arrays import Floats, Indices, Keys, find
+from ...models.data.history import Histories, clicked
+from ...models.hashing import keys_of
 from ...models.model import ShareScorer
-from ..state.salts import HOLDOUT_SALT
 from ..state.users import UserStates
 from .caps import EMPTY
 from .snapshot import ServingSnapshot
@@ -68,10 +68,14 @@ class FixedPolicy:
 
 @dataclass(frozen=True)
 class TrendingPolicy:
-    """The most trending items of a published K-set, under its window rules."""
+    """The most trending items of a published K-set, under its window rules.
+
+    With `own_first`, those that the user has clicked go before them, the most clicked first.
+    """
 
     snapshot: ServingSnapshot
     request: Request = ANY
+    own_first: bool = False
 
     @property
     def items(self) -> list[str]:
@@ -82,6 +86,8 @@ class TrendingPolicy:
         trend = np.array([len(ranks) - ranks[item] for item in self.items], np.float32)
         histories = users.states.histories if scored.plan else None
         scores = np.tile(trend, (len(users.keys), 1))
+        if self.own_first:
+            scores += len(trend) * _own_clicks(users.states.histories, scored.features.items)
         return scored.windows(scores, users.keys, self.snapshot.kset.w, (), histories, self.request)
 
 
@@ -111,24 +117,12 @@ class PersonalPolicy:
         )
 
 
-@dataclass(frozen=True)
-class HoldoutPolicy:
-    """Serves a `share` of the users by `holdout`, and the rest by `treatment`. Both have the same items."""
-
-    treatment: Policy
-    holdout: Policy
-    share: float
-
-    @property
-    def items(self) -> list[str]:
-        return self.treatment.items
-
-    def windows(self, users: Users) -> Indices:
-        windows = self.treatment.windows(users)
-        if self.share and (held := held_out(users.keys, self.share)).any():
-            windows[held] = self.holdout.windows(users)[held]
-        return windows
-
-
-def held_out(users: Keys, share: float) -> Mask:
-    return uniform_hash(users, HOLDOUT_SALT) < share
+def _own_clicks(histories: Histories, items: Keys) -> Floats:
+    """(users, items) counts."""
+    order, clicks = np.argsort(items), histories.where(clicked(histories.entries))
+    places, counts = (
+        find(items[order], clicks.entries["item"]),
+        np.zeros((len(histories), len(items)), np.float32),
+    )
+    np.add.at(counts, (clicks.owners[places >= 0], order[places[places >= 0]]), 1)
+    return counts

@@ -3,14 +3,18 @@
 They work on plain dicts and name every field, so that later changes to the classes cannot alter them.
 """
 
+from collections import Counter
 from typing import Any
 
 Plain = dict[str, Any]
 
 
 def aggregate_record_1_to_2(record: Plain) -> Plain:
-    """The value model gets a version of its own, in place of the encoder's."""
-    aggregates = record.pop("tally")
+    """The value model gets a version of its own, and the arms' counters add up to `users` and `clicks`."""
+    aggregates, counters = record.pop("tally"), Counter[str]()
+    for name, count in aggregates["counters"].items():
+        counters[name.removeprefix("arm_").partition("/")[0] if name.startswith("arm_") else name] += count
+    aggregates["counters"] = dict(counters)
     version = aggregates.pop("space")
     aggregates |= {"encoder_version": version, "value_version": version}
     renamed = {

@@ -26,9 +26,10 @@ AGGREGATES = b"t"  # then a slot and a chunk: see `aggregate_log`
 DEDUP = b"l"  # then a span of time: see `dedup`
 LINK, ACCOUNT = b"a", b"i"  # then an anonymous id, and a signed-in one: see `identities`
 TOMBSTONE = b"g"  # then the hash of a forgotten id: likewise
+CREDITS, ENROLMENTS = b"o", b"e"  # then a user's id: see `ledgers`
+BOOKS = b"n"  # then a kind, a number and a chunk: see `books`
 
 DEDUP_HORIZON = b"closed"
-HOLDOUT = b"holdout"  # the share under which the arms' users were counted
 
 # A worker's own.
 POSITION = b"position"  # the source offsets that the other rows reflect

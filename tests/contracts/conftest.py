@@ -17,7 +17,7 @@ from combk.ops.simulator.shop import Shop
 from combk.streams.embedded import Engine
 from combk.streams.records.events import TYPES
 from combk.streams.records.rules import ShopRules
-from combk.streams.serving.policies import HoldoutPolicy, PersonalPolicy, Policy, TrendingPolicy
+from combk.streams.serving.policies import PersonalPolicy, Policy, TrendingPolicy
 from combk.streams.settings import Settings
 from combk.streams.state.setup import Setup
 from tests.support.simulated import browsed
@@ -93,7 +93,7 @@ def _policies(split, untrained, exploring, withdrawn):
         "no model": loop.comb_k(untrained),
         "exploring": loop.comb_k(exploring),
         "holdout's window": trending,
-        "holdout": HoldoutPolicy(split.policy.treatment, trending, 0.5),
+        "own first": TrendingPolicy(snapshot, own_first=True),
         "without": engine.broadcast.apply(snapshot.without(withdrawn)).policy,
         "simulator's top-k": loop.top_k(engine),
         "simulator's trending": loop.trending(engine),

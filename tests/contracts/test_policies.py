@@ -14,7 +14,7 @@ POLICIES = [
     "no model",
     "exploring",
     "holdout's window",
-    "holdout",
+    "own first",
     "without",
     "simulator's top-k",
     "simulator's trending",
@@ -33,12 +33,12 @@ def windows(scenario, name, users):
 def test_the_scenario_reaches_every_kind_of_policy(scenario):
     built = scenario("rules")
     assert built.policies.keys() == set(POLICIES)
-    personal = {name: built.policies[name].treatment for name in ("combk", "no model", "exploring")}
+    personal = {name: built.policies[name] for name in ("combk", "no model", "exploring")}
     assert personal["combk"].scorer is not None
     assert personal["no model"].scorer is None
     assert personal["exploring"].snapshot.kset.exploring
-    assert windows(built, "combk", KNOWN) != windows(built, "holdout", KNOWN)
-    assert windows(built, "holdout's window", KNOWN) != windows(built, "holdout", KNOWN)
+    assert windows(built, "combk", KNOWN) != windows(built, "own first", KNOWN)
+    assert windows(built, "holdout's window", KNOWN) != windows(built, "own first", KNOWN)
 
 
 @every_policy

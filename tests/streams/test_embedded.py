@@ -70,18 +70,6 @@ def test_a_shorter_idle_limit_is_taken_only_on_purpose(shop):
     assert "period of 1h, not 2h" in shop("settings", "--period", "2h", fails=True)
 
 
-def test_a_new_holdout_counts_the_arms_afresh(shop):
-    shop.run([("u0", "a", 50)])
-    shop("settings", "--holdout", 1)
-    with Engine(shop.state, read_only=True) as engine:
-        counters = engine.aggregates().counters
-    assert [counters[name] for name in ("arm_users/combk", "arm_users/trending", "arm_clicks/combk")] == [
-        0,
-        6,
-        0,
-    ]
-
-
 def test_a_forgotten_users_features_go_and_the_same_file_does_not_bring_them_back(shop, tmp_path):
     (people := tmp_path / "people.csv").write_text("user,city\nu1,Quixotica\nu2,Ulm\n")
 

@@ -6,18 +6,21 @@ from types import SimpleNamespace
 
 from combk.streams.ingest.partition import Partition
 from combk.streams.kafka.partitioner import partitions_of
+from combk.streams.records.rules import ShopRules
 from combk.streams.services.worker.router import Router, Source
 from combk.streams.services.worker.served_filter import ServedFilter
 from combk.streams.serving.broadcast import Broadcast
 from combk.streams.settings import DAY, IngestSettings
+from combk.streams.state.books import Books, PartitionBooks
 from combk.streams.state.identities import resolve_users
-from combk.streams.state.store import Store
+from combk.streams.state.store import BOOKS, Store
 from combk.streams.state.stored_settings import StoredSettings
 from tests.support.shops import START, state
 
 
 class Partitions:
-    def __init__(self, path, count=3, broadcast=None, settings=None, decode=None):
+    def __init__(self, path, count=3, broadcast=None, settings=None, decode=None, rules=None):
+        self.rules = rules or ShopRules()
         self.broadcast, self.settings = broadcast or Broadcast(), settings or IngestSettings()
         self.routers = [Router(n, count, decode or StoredSettings().decode, str) for n in range(count)]
         self.stores = [Store(path / str(n)) for n in range(count)]
@@ -44,6 +47,7 @@ class Partitions:
         sources = [Source(topic, number, records[:limit]) for topic, records in waiting.items()]
         for records in waiting.values():
             del records[:limit]
+        partition.configure(self.settings, self.rules)
         routed = router.fold(sources, partition, self.broadcast, ServedFilter(live=True), self.now)
         while partition.sweep(self.broadcast):
             pass
@@ -78,6 +82,10 @@ class Partitions:
     @property
     def state(self):
         return state(*self.partitions)
+
+    @property
+    def books(self):
+        return Books(*(PartitionBooks(store.scan(BOOKS)) for store in self.stores))
 
     @property
     def counters(self):

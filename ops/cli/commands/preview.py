@@ -57,7 +57,7 @@ def command(
         if user:
             with admin.serving() as serving:
                 shown = showing(serving, result.shop, result.snapshot, evidence)
-                [(_, [window])] = windows_of(shown, shelf, [user])
+                [(_, [window], _)] = windows_of(shown, shelf, [user], split=False)
         if propose:
             admin.plan(shelf, kset.items)
     added, dropped = difference(result.shop.shelf(shelf).items, kset.items)

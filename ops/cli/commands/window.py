@@ -63,6 +63,7 @@ def command(
         if out:
             write_windows(batches, out)
             return
-        for batch, windows in batches:
-            lines = [{"user": user, "items": items} for user, items in zip(batch, windows, strict=True)]
+        for batch in batches:
+            columns = {"user": batch.ids, "items": batch.items, **batch.arms()}
+            lines = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             click.echo(encoder.encode_lines(lines), nl=False)

@@ -98,6 +98,13 @@ groups:
         annotations:
           summary: The events lack what the objective needs, so the K-set is chosen for clicks.
 
+      - alert: CombkArmsMismatched
+        expr: max by (experiment) (combk_experiment_mismatch) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: An experiment's arms are off their shares, so its lifts cannot be trusted.
+
       # Behind by three standard deviations of the difference of two counts, so a quiet hour stays quiet.
       - alert: CombkBehindTrending
         expr: |

@@ -1,6 +1,6 @@
 """The API's replies, and its OpenAPI description, whose schemas come from them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -27,8 +27,12 @@ class Window(msgspec.Struct, gc=False):
     items: Annotated[list[str], Meta(description="W item ids, in the order to show them.")]
     version: Annotated[int, Meta(description="Of the K-set.")]
     known: Annotated[bool, Meta(description="Whether the user has a history.")]
-    arm: Annotated[Literal["combk", "trending"], Meta(description="Held-out users get the trending window.")]
-    shelf: Annotated[str, Meta(description="The shelf's name.")]
+    arm: Annotated[
+        str,
+        Meta(description="combk, unless an experiment gives another. With external, show your own shelf."),
+    ]
+    shelf: Annotated[str, Meta(description="Whose window it is: the shelf asked for, or that of the arm.")]
+    experiment: Annotated[str | None, Meta(description="The one that has decided the arm.")] = None
     request: Annotated[
         str | None, Meta(description="Send it back with this window's clicks. Null in a preview.")
     ] = None

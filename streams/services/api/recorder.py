@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from itertools import islice
 
 from aiokafka.errors import KafkaError
@@ -12,7 +13,7 @@ from ...kafka.broker import Broker
 from ...kafka.errors import is_fatal
 from ...kafka.partitioner import partitions_of
 from ...kafka.producer import IdempotentProducer, OutgoingRecord
-from ...records.served import ServedWindow
+from ...records.served import Enrolment, ServedWindow
 from ...records.topics import SERVED
 
 log = logging.getLogger(__name__)
@@ -45,8 +46,8 @@ class Recorder:
         waiting.set_function(lambda: len(self._waiting))
         partitions_of(["compiles"], partitions)  # now, and not while requests wait
 
-    def add(self, window: ServedWindow) -> None:
-        records = window.encode()
+    def add(self, window: ServedWindow, enrolments: Iterable[Enrolment] = ()) -> None:
+        records = window.encode(enrolments)
         if self._bytes + (size := sum(map(len, records))) > self._limit:
             self._dropped.inc()
         else:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import secrets
 import time
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 import numpy as np
@@ -13,10 +13,12 @@ from aiohttp import web
 from prometheus_client import Histogram
 
 from ...kafka.topics import TopicMonitor
+from ...records.experiments import EXTERNAL
 from ...records.served import ServedWindow
 from ...records.shelves import DEFAULT_SHELF
 from ...records.topics import SERVED
-from ...serving.policies import Users, held_out, window_items
+from ...serving.arms import assign, running
+from ...serving.policies import Users, window_items
 from ...serving.window_plan import WindowPlan
 from ...serving.windows import best_windows
 from ..stock_views import StockView
@@ -98,31 +100,43 @@ class ApiService:
             return _json(Refusal(str(error)), 400)
         if not isinstance(shelf := await self._current(query.shelf), ServedShelf):
             return shelf
-        user, version = query.user, shelf.snapshot.kset.version
-        with self._latency.labels(query.shelf).time():
-            # An incomplete copy may hold a user who has since been forgotten.
-            ids, stored = (
-                self._users.resolve([user]) if self._views.complete(self._changelog) else ([user], [None])
-            )
-            users, policy = Users.of(ids, stored), shelf.policy(query)
-            [items] = window_items(policy, users)
-        arm: Literal["combk", "trending"] = "trending" if held_out(users.keys, policy.share)[0] else "combk"
-        window = Window(user, items, version, bool(stored[0]), arm, query.shelf)
+        began, user, now = time.perf_counter(), query.user, round(time.time(), 3)
+        # An incomplete copy may hold a user who has since been forgotten.
+        complete = self._views.complete(self._changelog)
+        ids, stored = self._users.resolve([user]) if complete else ([user], [None])
+        experiments = running(shelf.rules, query.shelf, shelf.source.snapshots, now)
+        [given] = assign(experiments, query.shelf, [user], partial(self._users.enrolments, ids), now)
+        if given.shelf not in (query.shelf, EXTERNAL):
+            shelf = self._shelves.get(given.shelf) or shelf
+        items = (
+            []
+            if given.shelf == EXTERNAL
+            else window_items(shelf.policy(query, given.arm), Users.of(ids, stored))[0]
+        )
+        self._latency.labels(query.shelf).observe(time.perf_counter() - began)
+        window = Window(
+            user,
+            items,
+            shelf.snapshot.kset.version,
+            bool(stored[0]),
+            given.arm,
+            given.shelf,
+            given.experiment,
+        )
         if query.details:
             window.details = shelf.details(items)
         if not query.preview and request.method != "HEAD":  # nobody sees the answer to a HEAD
-            window.request, now = secrets.token_hex(_REQUEST_BYTES), round(time.time(), 3)
-            self._recorder.add(
-                ServedWindow(
-                    user=user,
-                    time=now,
-                    items=items,
-                    shelf=query.shelf,
-                    request=window.request,
-                    version=version,
-                    arm=arm,
-                )
+            window.request = secrets.token_hex(_REQUEST_BYTES)
+            record = ServedWindow(
+                user=user,
+                time=now,
+                items=items,
+                shelf=given.shelf,
+                request=window.request,
+                version=window.version,
+                arm=given.arm,
             )
+            self._recorder.add(record, given.enrolments)
         return _json(window)
 
     async def _current(self, name: str) -> ServedShelf | web.Response:

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ...records.fields import Fields
+from ...records.rules import ShopRules
 from ...records.shelves import no_such_shelf
 from ...selection.eligibility import Eligibility
 from ...selection.shop import Shop
 from ...serving.broadcast import Broadcast
-from ...serving.policies import HoldoutPolicy
+from ...serving.policies import Policy
 from ...serving.snapshot import ServingSnapshot
 from ...serving.window_plan import Request
 from ..stock_views import SalesView, StockView
@@ -27,15 +28,16 @@ class ServedShelf:
     broadcast: Broadcast  # and without those
     snapshot: ServingSnapshot
     eligibility: Eligibility
+    rules: ShopRules
 
-    def policy(self, query: WindowQuery) -> HoldoutPolicy:
+    def policy(self, query: WindowQuery, arm: str) -> Policy:
         allowed = None
         if query.where or query.exclude:
             allowed = self._fields.matching(query.where)
             allowed[
                 np.array([self._columns[item] for item in query.exclude & self._columns.keys()], np.int64)
             ] = False
-        return self.broadcast.policy_of(query.shelf, Request(query.n, allowed))
+        return self.broadcast.policy_of(self.snapshot.kset.shelf, Request(query.n, allowed), arm)
 
     def details(self, items: list[str]) -> list[Details]:
         entries, names = self.eligibility.fields(items).items, Details.__struct_fields__
@@ -96,6 +98,8 @@ class ServedShelves:
             broadcast = served.broadcast
         else:
             broadcast = latest.apply(live.lapsed(eligibility.rules).without(dropped))
-        served = ServedShelf(latest, dropped, broadcast, broadcast.snapshots[name], eligibility)
+        served = ServedShelf(
+            latest, dropped, broadcast, broadcast.snapshots[name], eligibility, merchandising.rules
+        )
         self._served[name], self._checked[name] = served, (revisions, shop.next_change())
         return served

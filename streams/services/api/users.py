@@ -1,4 +1,4 @@
-"""The API's copy of every user's state, and of the links from anonymous ids."""
+"""The API's copy of every user's state and arms, and of the links from anonymous ids."""
 
 import fcntl
 import shutil
@@ -9,7 +9,8 @@ from typing import ClassVar
 from ...kafka.reader import RecordBatch
 from ...records.topics import CHANGELOG
 from ...state.identities import resolve_users, user_ids
-from ...state.store import LINK, USER, DamagedStoreError, Store
+from ...state.ledgers import read_enrolments
+from ...state.store import ENROLMENTS, LINK, USER, DamagedStoreError, Store
 from ..views import changelog_rows
 
 
@@ -43,7 +44,7 @@ class UsersView:
         try:
             if self._store:
                 rows = changelog_rows(batch)
-                self._store.write({key: row for key, row in rows if key.startswith((USER, LINK))})
+                self._store.write({key: row for key, row in rows if key.startswith((USER, LINK, ENROLMENTS))})
         except DamagedStoreError:
             self.damaged = True
 
@@ -55,6 +56,14 @@ class UsersView:
         except DamagedStoreError:
             self.damaged = True
         return list(ids), [None] * len(ids)
+
+    def enrolments(self, users: Sequence[str]) -> list[bytes | None]:
+        try:
+            if self._store:
+                return read_enrolments(self._store, users)
+        except DamagedStoreError:
+            self.damaged = True
+        return [None] * len(users)
 
     def ids(self) -> Iterator[str]:
         return user_ids(self._store) if self._store else iter(())

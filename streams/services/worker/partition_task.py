@@ -36,7 +36,7 @@ from ...settings import IngestSettings, Settings
 from ...state.store import POSITION, DamagedStoreError
 from ..threads import in_thread
 from ..view_runner import STALE_SECONDS
-from ..views import BroadcastView, SettingsView, changelog_rows
+from ..views import BroadcastView, RulesView, SettingsView, changelog_rows
 from .backlog import Backlog
 from .local_store import LocalStore, StateDirectory
 from .router import Outputs, Router, Source
@@ -74,6 +74,7 @@ class WorkerContext:
     directory: StateDirectory
     broadcast_view: BroadcastView
     settings_view: SettingsView
+    rules_view: RulesView
     thread: Executor  # a single one: all that touches a store runs there, in the order asked
     own_settings: Settings
     checkpoint_seconds: float
@@ -251,7 +252,7 @@ class PartitionTask:
         """Return the new position, the changelog's rows, and the other records."""
         context, position = self._context, self._position
         broadcast = context.broadcast_view.broadcast
-        partition.configure(context.settings)
+        partition.configure(context.settings, context.rules_view.merchandising().rules)
         topics = (*SOURCES, *(fetch.topic for fetch in fetches))
         sources = {topic: Source(*self._place(topic), []) for topic in topics}
         for fetch in fetches:

@@ -19,7 +19,7 @@ from ...kafka.producer import OutgoingRecord
 from ...kafka.reader import Record
 from ...records import headers
 from ...records.decoding import Decoded, count_reasons, decode, type_codes
-from ...records.events import FORGET, IDENTIFY, Events, Reject
+from ...records.events import ENROL, FORGET, IDENTIFY, Events, Reject
 from ...records.times import iso
 from ...records.topics import REKEYED, SERVED
 from ...serving.broadcast import Broadcast
@@ -177,8 +177,8 @@ class Router:
             for position, time in zip(positions[refused].tolist(), events.time[refused].tolist(), strict=True)
         ]
         if onward == SERVED:
-            foreign = ~refused & ~served_impressions(events)
-            detail = "only an impression with the `source` served belongs on this topic"
+            foreign = ~refused & ~served_impressions(events) & (events.type != ENROL)
+            detail = "only an enrolment, or an impression with the `source` served, belongs on this topic"
             rejects += [Reject(position, "type", detail) for position in positions[foreign].tolist()]
             refused |= foreign
         partition.count(count_reasons(rejects))

@@ -17,7 +17,7 @@ from ...records.topics import CHANGELOG, EVENTS
 from ...settings import Settings
 from ...state.stored_settings import EVENTS_TOPIC
 from ..view_runner import ViewRunner
-from ..views import BroadcastView, SettingsView
+from ..views import BroadcastView, RulesView, SettingsView
 from .local_store import StateDirectory
 from .partition_task import SOURCES, PartitionTask, WorkerContext
 
@@ -50,11 +50,12 @@ class Worker:
             directory=StateDirectory(state, monitor.states[CHANGELOG].id),
             broadcast_view=BroadcastView(),
             settings_view=settings_view,
+            rules_view=RulesView(),
             thread=ThreadPoolExecutor(1, "fold"),
             own_settings=settings,
             checkpoint_seconds=checkpoint_seconds,
         )
-        self._views = ViewRunner(monitor, context.broadcast_view, context.settings_view)
+        self._views = ViewRunner(monitor, context.broadcast_view, context.settings_view, context.rules_view)
         self._tasks: dict[int, tuple[PartitionTask, asyncio.Task[None]]] = {}
         self._changed = asyncio.Event()
 

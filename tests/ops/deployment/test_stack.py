@@ -58,7 +58,7 @@ def figures(stack, image):
 def test_every_panel_has_data(figures):
     assert figures["panels"] >= 10
     assert figures["panels_without_data"] == 0, figures["panel_values"]
-    assert len(figures["panel_values"]["Clicks per user, by arm (hold-out)"]) == 2
+    assert len(figures["panel_values"]["Shoppers by arm"]) == 2
 
 
 def test_the_api_serves_whole_windows_to_the_holder_of_the_token(figures):

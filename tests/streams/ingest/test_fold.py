@@ -97,11 +97,7 @@ def test_sizes_and_counts_follow_the_users_through_moves_swaps_forgetting_and_ex
         partition.store.write(partition.flush().rows)
         now = state(partition)
         assert now.aggregates.group_sizes(7).tolist() == np.bincount(now.rows.groups, minlength=7).tolist()
-        assert (
-            now.aggregates.group_sizes(7).sum()
-            == len(now.users)
-            == now.aggregates.counters["arm_users/combk"]
-        )
+        assert now.aggregates.group_sizes(7).sum() == len(now.users) == now.aggregates.counters["users"]
         histories = now.rows.histories
         assert histories.latest.min() >= now.aggregates.time - 2 * HOUR
         recount = group_item_sums(

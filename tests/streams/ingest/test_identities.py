@@ -61,7 +61,7 @@ def test_a_history_follows_its_sign_in_and_later_events_under_either_id_reach_th
     shop.settle()
     assert shop.times == {ANN: [1, 2, 4, 5, 6, 6]}
     assert shop.resolve(ANON, ANN, BOB) == [ANN, ANN, BOB]
-    counted = ("events/click", "events/identify", "served/folded", "sign_ins", "arm_users/combk")
+    counted = ("events/click", "events/identify", "served/folded", "sign_ins", "users")
     assert [shop.counters[name] for name in counted] == [4, 1, 2, 1, 1]
     assert (shop.state.aggregates.group_sizes(1).tolist(), shop.dead_letters) == ([1], [])
 
@@ -158,7 +158,7 @@ def test_a_chain_leads_to_its_end_and_any_of_its_ids_forgets_all(shop, named):
     assert (shop.times, shop.resolve(ANON, ANN)) == ({BOB: [1, 3, 5]}, [BOB, BOB])
     play(shop, forget(named, 6), *(click(user, 5.5) for user in (ANON, ANN, BOB)))
     assert (shop.times, shop.rows(LINK, ACCOUNT), shop.dead_letters) == ({}, [], [])
-    assert (shop.counters["forgotten"], shop.counters["arm_users/combk"]) == (3, 0)
+    assert (shop.counters["forgotten"], shop.counters["users"]) == (3, 0)
     play(shop, click(ANON, 7), click(BOB, 8))
     assert shop.times == {ANON: [7], BOB: [8]}
 
@@ -315,4 +315,4 @@ def test_no_click_is_lost_or_doubled_among_any_sign_ins(tmp_path, seed):
     assert sorted(time for times in shop.times.values() for time in times) == list(range(300))
     assert shop.resolve(*shop.times) == list(shop.times)
     assert set(shop.resolve(*ids)) == set(shop.resolve(*shop.resolve(*ids)))  # no cycle is left
-    assert shop.counters["arm_users/combk"] == len(shop.times)
+    assert shop.counters["users"] == len(shop.times)

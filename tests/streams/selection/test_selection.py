@@ -9,6 +9,8 @@ import pytest
 from combk.models.data.history import ENTRY
 from combk.models.hashing import keys_of
 from combk.streams.admin.explain import explain
+from combk.streams.admin.interface import Serving
+from combk.streams.admin.windows import windows_of as served_windows
 from combk.streams.embedded import Engine
 from combk.streams.metrics.selector import period_scores
 from combk.streams.records.catalogue import Item
@@ -22,7 +24,7 @@ from combk.streams.selection.sampling import sample_users
 from combk.streams.selection.scoring import build_problems
 from combk.streams.selection.shop import Shelf
 from combk.streams.serving.broadcast import Broadcast
-from combk.streams.serving.policies import Users, held_out, window_items
+from combk.streams.serving.policies import Users, window_items
 from combk.streams.settings import Settings
 from combk.streams.state.setup import Setup
 from combk.streams.state.store import USER
@@ -157,11 +159,12 @@ def test_a_refill_replaces_only_the_ineligible_item(engine):
 def test_held_out_users_get_the_trending_window(engine):
     shelf = select(engine, settings=SETTINGS.updated(holdout=0.3))
     users = [f"u{n}" for n in range(300)]
-    held = held_out(keys_of(users), 0.3)
+    serving = Serving(replace(engine.shop(), live={"default": shelf}), engine.broadcast.apply(shelf), engine)
+    [(_, windows, given)] = served_windows(serving, "default", users)
+    held = np.array([each.arm == "trending" for each in given])
     assert 60 < held.sum() < 120
-    assert {tuple(window) for window in np.array(windows_of(engine, users, shelf))[held]} == {
-        tuple(shelf.trending[:3])
-    }
+    assert {tuple(window) for window in np.array(windows)[held]} == {tuple(shelf.trending[:3])}
+    assert np.array(windows)[~held].tolist() == np.array(windows_of(engine, users, shelf))[~held].tolist()
 
 
 def test_the_fold_counts_tc_and_delivered_clicks_as_a_recount_does(engine, tmp_path):

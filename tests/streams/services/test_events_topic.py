@@ -52,7 +52,7 @@ def test_any_topic_is_read_once_through_restarts_and_growth_and_never_altered(sh
     send(shop, "tracking", visit(40, 7))
     worker = start("worker", "--checkpoint", "100ms")  # the shop's stored settings name the topic
     worker.wait(lambda: settled(60) and worker.metric("combk_events_total") == 241)
-    assert [worker.metric(f"combk_{each}") for each in ("sign_ins_total", "arm_users")] == [60, 61]
+    assert [worker.metric(f"combk_{each}") for each in ("sign_ins_total", "users")] == [60, 61]
 
     [letter] = read(shop, "dead-letters")
     assert [dict(letter.headers)[f"combk.{each}"].decode() for each in ("topic", "partition")] == [name, "4"]

@@ -37,7 +37,9 @@ def test_a_setting_takes_effect_everywhere_or_is_refused_and_changes_only_on_pur
     worker.wait(worker.ready)
     assert "stop the workers" in combk("settings", "--period", "1h", env=env, fails=True)
     send(shop, "events", [{"value": click(f"u{n}", time=NOON + n)} for n in range(30)])
-    wait(lambda: worker.metric("combk_arm_users", arm="trending") == 30, worker, selector)
+    enrolment = {"value": click("u1", type="enrol", experiment="holdout", arm="trending")}
+    send(shop, "events", [enrolment])
+    wait(lambda: selector.metric("combk_arm_users", arm="trending") == 1, worker, selector)
     assert "--k 50 has no effect here" in worker.log.read_text()
 
     refusal = combk("worker", "--idle", "90m", env=env, fails=True)
@@ -49,11 +51,10 @@ def test_a_setting_takes_effect_everywhere_or_is_refused_and_changes_only_on_pur
 
     changed = json.loads(combk("settings", "--holdout", 0, "--event-name", "pv=click", "--json", env=env))
     assert (changed["idle"], changed["period"], changed["holdout"]) == (90 * 86400, 7200, 0)
-    worker.wait(
-        lambda: worker.metric("combk_arm_users", arm="combk") == worker.metric("combk_arm_users") == 30
-    )
-    send(shop, "events", [{"value": click("u1", type="pv")}])
-    worker.wait(lambda: worker.metric("combk_events_total") == 31)
+    selector.wait(lambda: not selector.samples("combk_arm_users"))
+    send(shop, "events", [{"value": click("u1", type="pv")}, enrolment])
+    worker.wait(lambda: worker.metric("combk_enrolments_total", outcome="unmatched") == 1)
+    worker.wait(lambda: worker.metric("combk_events_total", type="click") == 31)
 
 
 def test_the_size_of_a_kset_is_checked_against_the_stored_groups(shop):

@@ -78,7 +78,7 @@ def test_events_from_any_producer_count_once_in_one_place(shop, start):
     worker = start("worker", *QUICK)
     settled(7 * 120, worker)
     assert histories(shop) == {f"u{n}": 7 * 3 for n in range(40)}
-    assert worker.metric("combk_arm_users") == 40
+    assert worker.metric("combk_users") == 40
     assert worker.metric("combk_events_adjusted_total", reason="rekeyed") == len(read(shop, "rekeyed")) > 0
     with closing(KafkaAdminClient(**shop.client_options())) as admin:
         [offsets] = admin.list_group_offsets(shop.topic("combk-worker")).values()

@@ -1,0 +1,1 @@
+"""Whether experiments can be believed: `make bench-experiments`."""

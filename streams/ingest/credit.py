@@ -1,0 +1,203 @@
+"""Credits showings, clicks and orders to windows.
+
+A shelf's impression carries its window, and the join hands that to its click. An order takes the window of
+the shopper's last such click on its item.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...models.arrays import Floats, Indices, Keys, Mask, Records, find, kernel
+from ...models.data.history import (
+    CLICK,
+    IMPRESSION,
+    ON_SHELF,
+    ORDER,
+    PAIRED,
+    PLACED,
+    RETURNED,
+    SHELF,
+    Histories,
+)
+from ...models.data.join import MAX_SKEW
+from ...models.data.sales import is_order, units_of
+from ...models.hashing import mix
+from ..records.events import Objects
+from ..settings import DAY
+from ..state.earnings import (
+    BANDS,
+    CLICKS,
+    CODE_BITS,
+    COLUMNS,
+    EPOCH_DAY,
+    ORDERS,
+    REVENUE,
+    UNITS,
+    UNPRICED,
+    Earnings,
+)
+from ..state.ledgers import CREDIT, Ledger
+
+# An entry has room for the last 8 bits of its window's day. Its own time gives the rest.
+_DAY_CYCLE, _LOWER = 256, np.uint64(2**32 - 1)
+_DAYS_AHEAD = 2  # by which a window's day may be later than the entry's in UTC
+
+WindowsOf = Callable[[Objects, Floats], Keys]  # from the shelves that events name, and their times
+
+
+@dataclass(frozen=True)
+class Credited:
+    """Histories, with the window that each entry is credited to, or 0."""
+
+    histories: Histories
+    windows: Keys
+
+    @classmethod
+    def of(cls, histories: Histories, orders: Ledger) -> "Credited":
+        """Where the ledger has an order twice, its first record holds."""
+        windows = _carried_windows(histories.entries)
+        if len(orders.owners):
+            keys, firsts = np.unique(_owned(orders.records["order"], orders.owners), return_index=True)
+            places, owners = _orders(histories)
+            found = find(keys, _owned(_order_keys(histories.entries.take(places)), owners))
+            windows[places[found >= 0]] = orders.records["window"][firsts[found[found >= 0]]]
+        return cls(histories, windows)
+
+    def credit_orders(self, changed: Mask, attribution_window: float) -> None:
+        """Look again, in place, at the orders of each item that has a `changed` click or order."""
+        entries = self.histories.entries
+        places = np.flatnonzero(changed & (entries["kind"] != IMPRESSION))
+        _credit_orders(entries, self.histories.offsets, self.windows, places, attribution_window)
+
+    def orders(self, kept: Mask) -> Ledger:
+        """What has to be stored for the entries that are `kept`."""
+        places, owners = _orders(self.histories)
+        stored = (self.windows[places] > 0) & kept[places]
+        places = places[stored]
+        return order_credits(self.histories.entries.take(places), owners[stored], self.windows[places])
+
+    def earnings(self, chosen: Mask, sign: int) -> Earnings:
+        """A row for each of the chosen entries that is credited."""
+        places = np.flatnonzero(chosen & (self.windows > 0))
+        entries, values = self.histories.entries.take(places), np.zeros((len(places), COLUMNS))
+        kinds, amounts = entries["kind"], entries["value"]
+        bands = np.searchsorted(BANDS, entries["position"], side="right") - 1
+        values[
+            np.arange(len(places)), np.select([kinds == IMPRESSION, kinds == CLICK], [bands, CLICKS], ORDERS)
+        ] = 1
+        sold = np.flatnonzero(kinds == ORDER)
+        values[sold, UNITS], values[sold, REVENUE] = (
+            units_of(entries.take(sold)),
+            np.nan_to_num(amounts[sold]),
+        )
+        values[sold, UNPRICED] = values[sold, UNITS] * np.isnan(amounts[sold])
+        return Earnings(self.windows[places], entries["item"], sign * values)
+
+
+def place(arrivals: Records, shelves: Objects, events: Indices, windows_of: WindowsOf) -> Keys:
+    """Return the window of each arrival that says it is a shelf's, and put it into those that have room.
+
+    `events` gives each arrival's position in `shelves`.
+    """
+    windows, kinds = np.zeros(len(arrivals), np.uint64), arrivals["kind"]
+    carries = (kinds == IMPRESSION) | (kinds == CLICK)
+    marked = np.flatnonzero((arrivals["origin"] & SHELF > 0) & (carries | (kinds == ORDER)))
+    if len(marked):
+        windows[marked] = windows_of(shelves[events[marked]], arrivals["time"][marked])
+        marked = marked[carries[marked]]
+        arrivals["tag"][marked] = arrivals["tag"][marked] & ~_LOWER | windows[marked] & _LOWER
+        arrivals["origin"][marked] |= PLACED
+    return windows
+
+
+def changed_entries(old: Histories, new: Histories) -> Mask:
+    """Mark what is new or different in histories that each begin with the `old` one's entries."""
+    return _changed(old.entries.view(np.uint64), old.offsets, new.entries.view(np.uint64), new.offsets)
+
+
+def order_credits(orders: Records, owners: Indices, windows: Keys) -> Ledger:
+    records = np.empty(len(orders), CREDIT)
+    records["order"], records["window"] = _order_keys(orders), windows
+    return Ledger(owners, records)
+
+
+def _orders(histories: Histories) -> tuple[Indices, Indices]:
+    """The places of the orders, refunded or not, and their owners."""
+    kinds = histories.entries["kind"]
+    places = np.flatnonzero((kinds == ORDER) | (kinds == RETURNED))
+    return places, np.searchsorted(histories.offsets, places, side="right") - 1
+
+
+def _order_keys(orders: Records) -> Keys:
+    """Orders of one item at one time have the same window, so they may share a key."""
+    times: Floats = orders["time"].copy()
+    keys: Keys = mix(times.view(np.uint64)) ^ orders["item"]
+    return keys
+
+
+def _owned(keys: Keys, owners: Indices) -> Keys:
+    return mix(owners.astype(np.uint64)) ^ keys
+
+
+@kernel
+def _changed(old: Keys, old_offsets: Indices, new: Keys, offsets: Indices) -> Mask:
+    """The entries come as four words each, of which the item and the time never change."""
+    changed = np.ones(offsets[-1], np.bool_)
+    for user in range(len(offsets) - 1):
+        for index in range(old_offsets[user + 1] - old_offsets[user]):
+            was, now = 4 * (old_offsets[user] + index), 4 * (offsets[user] + index)
+            changed[now // 4] = old[was + 2] != new[now + 2] or old[was + 3] != new[now + 3]
+    return changed
+
+
+@kernel
+def _carried_windows(entries: Records) -> Keys:
+    windows = np.zeros(len(entries), np.uint64)
+    for place, entry in enumerate(entries):
+        if entry["origin"] & PLACED and (entry["flags"] & ON_SHELF or entry["origin"] & SHELF):
+            held, latest = np.int64(entry["tag"] & _LOWER), int(entry["time"] // DAY)
+            latest += EPOCH_DAY + _DAYS_AHEAD
+            day = latest - (latest - (held >> CODE_BITS)) % _DAY_CYCLE
+            windows[place] = day << CODE_BITS | held & (2**CODE_BITS - 1)
+    return windows
+
+
+@kernel
+def _credit_orders(
+    entries: Records, offsets: Indices, windows: Keys, changed: Indices, attribution_window: float
+) -> None:
+    for place in changed:
+        user, cause = np.searchsorted(offsets, place, side="right") - 1, entries[place]
+        history, own = entries[offsets[user] : offsets[user + 1]], windows[offsets[user] : offsets[user + 1]]
+        if is_order(cause):
+            windows[place] = _window_of_order(history, own, place - offsets[user], attribution_window)
+        elif cause["kind"] == CLICK:
+            for index, entry in enumerate(history):
+                if entry["item"] == cause["item"] and is_order(entry) and entry["time"] >= cause["time"]:
+                    own[index] = _window_of_order(history, own, index, attribution_window)
+
+
+@kernel
+def _window_of_order(history: Records, windows: Keys, index: int, attribution_window: float) -> np.uint64:
+    """That of the last credited click. Or else, if it was marked as the shelf's, the one that it has.
+
+    An order of an item that was never clicked goes with the impression that it has joined, and keeps that
+    window when the impression has gone. After an older click the shopper had found the item already.
+    """
+    order, none = history[index], np.uint64(0)
+    by_click, clicked_at, by_showing, shown_at = none, -np.inf, windows[index], -np.inf
+    direct, marked = order["flags"] & ON_SHELF > 0, order["origin"] & SHELF > 0
+    for place, entry in enumerate(history):
+        age = order["time"] - entry["time"]
+        if entry["item"] != order["item"] or age < -MAX_SKEW:
+            continue
+        if entry["kind"] == CLICK and age >= 0:
+            direct = False
+            if windows[place] and age <= attribution_window and entry["time"] >= clicked_at:
+                by_click, clicked_at = windows[place], entry["time"]
+        joined = entry["kind"] == IMPRESSION and entry["flags"] & PAIRED > 0 and order["flags"] & ON_SHELF > 0
+        if joined and windows[place] and entry["time"] >= shown_at:
+            by_showing, shown_at = windows[place], entry["time"]
+    return by_click if by_click else by_showing if direct or marked else none
