@@ -77,7 +77,7 @@ class Shoppers:
         times = dict(zip(users, (self._shop.arrivals() + self._shift).tolist(), strict=True))
         for name in serving.shop.live:
             ids = [user for user, shelf in zip(users, asked, strict=True) if shelf == name]
-            for batch, windows in windows_of(serving, name, ids):
+            for batch, windows, _ in windows_of(serving, name, ids):
                 shown |= zip(batch, windows, strict=True)
                 shelves |= dict.fromkeys(batch, name)
                 rows = [
