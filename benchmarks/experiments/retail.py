@@ -1,7 +1,7 @@
 """The pre-period adjustment on Online Retail (Daqing Chen, UCI data set 352, CC BY 4.0).
 
 The log is folded under experiments whose arms do nothing. SciPy then works out the same figures from a table
-with a row for each customer.
+with a row for each customer: their outcomes counted from the log, and the covariates in their ledger.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -13,7 +13,6 @@ import numpy as np
 from scipy import linalg, stats
 
 from benchmarks.loop.retail import FOLDER
-from combk.models.data.join import MAX_CLICKS
 from combk.models.hashing import keys_of
 from combk.streams.admin.results import experiments_of
 from combk.streams.embedded import Engine
@@ -23,10 +22,12 @@ from combk.streams.records.rules import ShelfRules, ShopRules
 from combk.streams.results.experiments import ExperimentReport
 from combk.streams.serving.arms import drawn_arms
 from combk.streams.settings import DAY, Settings
-from combk.streams.state.ledgers import PRE_PERIOD_DAYS
+from combk.streams.state.ledgers import ENROLMENT, Ledger
 from combk.streams.state.setup import Setup
 
-STARTS = [datetime(2011, month, 1, tzinfo=UTC) for month in (3, 6, 9)]
+STARTS = [
+    datetime(2011, month, 1, tzinfo=UTC) for month in range(3, 10)
+]  # each with a quarter before and after
 WEEKS = (4, 13)
 # Customers enter with their first order under the experiment, or all who are known do at its start.
 ENTRIES = ("first order", "mailing")
@@ -56,18 +57,33 @@ def measure() -> list[dict]:
         for part in np.array_split(np.arange(len(events)), 50):
             engine.fold(events[part])
         reports = {each.name: each for each in experiments_of(engine)}
+        found = [
+            _figures(reports[each.name], each, entered, orders, engine)
+            for each, entered in zip(experiments, enrolments, strict=True)
+        ]
     return [
-        {"entry": entry, "start": str(start.date()), "weeks": weeks}
-        | _row(reports[each.name], each, entered, orders)
-        for (start, weeks, entry), each, entered in zip(cases, experiments, enrolments, strict=True)
-    ]
+        _summary(*cases[at][1:], found[at : at + len(STARTS)]) for at in range(0, len(cases), len(STARTS))
+    ] + [_summary("both", "both", found)]
 
 
 def faults(rows: list[dict]) -> list[str]:
-    found = ["the figures differ from SciPy's"] * (max(row["off SciPy by"] for row in rows) > 1e-4)
-    return found + ["the adjustment does not halve the users"] * (
-        np.median([row["users needed"] for row in rows]) > 0.5
-    )
+    found = ["the figures differ from SciPy's"] * (rows[-1]["off SciPy by"] > 1e-4)
+    return found + ["the adjustment does not halve the users"] * (rows[-1]["users needed"] > 0.5)
+
+
+def _summary(weeks: object, entry: str, found: list[tuple[float, ...]]) -> dict:
+    customers, orders, revenue, errors = np.array(found).T
+    return {
+        "entry": entry,
+        "weeks": weeks,
+        "tests": len(found),
+        "customers": int(np.median(customers)),
+        "users needed": float(np.median(orders)),
+        "least": float(orders.min()),
+        "most": float(orders.max()),
+        "for revenue": float(np.median(revenue)),
+        "off SciPy by": float(errors.max()),
+    }
 
 
 def _orders() -> Events:
@@ -97,37 +113,28 @@ def _enrolments(orders: Events, experiment: Experiment, entry: str) -> Events:
     )
 
 
-def _row(report: ExperimentReport, experiment: Experiment, entered: Events, orders: Events) -> dict:
+def _figures(
+    report: ExperimentReport, experiment: Experiment, entered: Events, orders: Events, engine: Engine
+) -> tuple[float, ...]:
+    """The customers, the share of them that is needed for orders and for revenue, and the largest error in t."""
     (start, end), users, treated = experiment.span, entered.user, entered.arm == "combk"
-    orders = orders[np.isin(keys_of(orders.user), keys_of(users))]
-    owners = np.searchsorted(users.astype(str), orders.user.astype(str))
-
-    def totals(chosen: np.ndarray) -> list[np.ndarray]:
-        return [np.bincount(owners, chosen * weights, len(users)) for weights in (1, orders.amount)]
-
-    # A history holds only so many orders, and so do the covariates.
-    earlier = np.flatnonzero(orders.time < entered.time[owners])
-    held, order = np.zeros(len(orders), bool), earlier[np.argsort(owners[earlier], kind="stable")]
-    held[order] = (
-        np.searchsorted(owners[order], owners[order], side="right") - np.arange(len(order)) <= MAX_CLICKS
-    )
-    before = [
-        totals(held & (orders.time >= start - days * DAY) & (orders.time < start)) for days in PRE_PERIOD_DAYS
+    orders = orders[
+        np.isin(keys_of(orders.user), keys_of(users)) & (orders.time >= start) & (orders.time < end)
     ]
-    covariates = np.column_stack([np.ones(len(users)), *(column for pair in before for column in pair)])
-    row, errors = {"customers": len(users)}, []
-    for name, outcome in zip(
-        ("orders", "revenue"), totals((orders.time >= start) & (orders.time < end)), strict=True
-    ):
-        found = report.arms[0].figures[name].against_control
-        residuals = outcome - covariates @ linalg.lstsq(covariates, outcome)[0]
+    owners = np.searchsorted(users.astype(str), orders.user.astype(str))
+    stored = Ledger.decode(engine.enrolments(users), ENROLMENT).records
+    covariates = np.column_stack(
+        [np.ones(len(users)), stored["covariates"][stored["experiment"] == experiment.key]]
+    )
+    needed, errors = [], []
+    for name, weights in (("orders", None), ("revenue", orders.amount)):
+        own, control = (arm.figures[name] for arm in report.arms)
+        found, outcome = own.against_control, np.bincount(owners, weights, len(users))
+        residuals = outcome - covariates @ linalg.lstsq(covariates, outcome, cond=1e-12)[0]
         plain, adjusted = (
             stats.ttest_ind(each[treated], each[~treated], equal_var=False) for each in (outcome, residuals)
         )
-        difference = report.arms[0].figures[name].per_user - report.arms[1].figures[name].per_user
-        errors += [
-            abs(difference / found.plain_standard_error - plain.statistic),
-            abs(found.difference / found.standard_error - adjusted.statistic),
-        ]
-        row["users needed" if name == "orders" else "for revenue"] = 1 - found.variance_removed
-    return row | {"off SciPy by": float(max(errors))}
+        errors.append(abs((own.per_user - control.per_user) / found.plain_standard_error - plain.statistic))
+        errors.append(abs(found.difference / found.standard_error - adjusted.statistic))
+        needed.append(1 - found.variance_removed)
+    return len(users), *needed, max(errors)
