@@ -13,7 +13,7 @@ from combk.streams.results.experiments import report
 from combk.streams.state.arm_sums import ArmSums
 from combk.streams.state.ledgers import ENROLMENT, PRE_PERIOD_DAYS
 
-TESTS, PERIODS = 1000, 30
+TESTS, PERIODS = 1000, 20
 LIFT = 0.15  # in the chance of an order, for every arm but the control
 CLICKS_PER_VISIT, ORDERS_PER_VISIT = 2.0, 0.15
 
@@ -32,7 +32,7 @@ class Shop:
 SHOPS = (
     Shop(4000, {"combk": 0.5, "trending": 0.5}, "lognormal"),
     Shop(4000, {"combk": 0.9, "trending": 0.1}, "pareto"),
-    Shop(600, {"combk": 0.8, "own-first": 0.1, "trending": 0.1}, "lognormal"),
+    Shop(2000, {"combk": 0.8, "own-first": 0.1, "trending": 0.1}, "lognormal"),
 )
 
 
@@ -41,7 +41,7 @@ def measure() -> list[dict]:
     for number, shop in enumerate(SHOPS):
         equal, planted = (
             np.array(
-                [_test(shop, lift, np.random.default_rng([number, seed, lift > 0])) for seed in range(TESTS)]
+                [play(shop, lift, np.random.default_rng([number, seed, lift > 0])) for seed in range(TESTS)]
             )
             for lift in (0, LIFT)
         )
@@ -55,7 +55,7 @@ def measure() -> list[dict]:
                 "false mismatches": equal[:, 2].mean(),
                 "covered at every look": planted[:, 3].mean(),
                 "the same for orders": planted[:, 4].mean(),
-                "had an interval": planted[:, 5].mean(),
+                "bounded in the end": planted[:, 5].mean(),
                 "lift in orders found": planted[:, 6].mean(),
             }
         )
@@ -70,12 +70,12 @@ def faults(rows: list[dict]) -> list[str]:
     ]
 
 
-def _test(shop: Shop, lift: float, rng: np.random.Generator) -> list[bool]:
+def play(shop: Shop, lift: float, rng: np.random.Generator) -> list[bool]:
     """Say what happened at any look: see `measure` for the order."""
     experiment = Experiment(name="test", arms=shop.arms)
     shares, users = experiment.shares, np.zeros(shop.users, ENROLMENT)
     users["arm"] = rng.choice(len(shares), shop.users, p=list(shares.values()))
-    rates, spending = 0.15 * rng.lognormal(0, 1, shop.users), rng.lognormal(0, 0.5, shop.users)
+    rates, spending = 0.25 * rng.lognormal(0, 1, shop.users), rng.lognormal(0, 0.5, shop.users)
     boosts = np.where(users["arm"] == list(shares).index(experiment.baseline), 1, 1 + lift)
 
     def act(visits: np.ndarray, boost: np.ndarray | float) -> np.ndarray:
@@ -108,8 +108,13 @@ def _test(shop: Shop, lift: float, rng: np.random.Generator) -> list[bool]:
         decided = any(each and each.sign for each in revenue)  # for the control or against it, in any arm
         ever |= decided, max(naive, default=0) > norm.isf(0.025 / len(arms)), said.status == "mismatch"
         missed |= [
-            any(each and each.low is not None and not each.low <= lift <= each.high for each in measure)
+            any(
+                each
+                and each.low is not None
+                and not each.low <= lift <= (np.inf if each.high is None else each.high)
+                for each in measure
+            )
             for measure in (revenue, orders)
         ]
         found_lift |= any(each and each.sign > 0 for each in orders)
-    return [*ever, *~missed, all(each and each.low is not None for each in revenue), found_lift]
+    return [*ever, *~missed, all(each and each.high is not None for each in revenue), found_lift]

@@ -116,7 +116,7 @@ def _enrolments(orders: Events, experiment: Experiment, entry: str) -> Events:
 def _figures(
     report: ExperimentReport, experiment: Experiment, entered: Events, orders: Events, engine: Engine
 ) -> tuple[float, ...]:
-    """The customers, the share of them that is needed for orders and for revenue, and the largest error in t."""
+    """The customers, the share of them needed for orders and for revenue, and the largest error in t."""
     (start, end), users, treated = experiment.span, entered.user, entered.arm == "combk"
     orders = orders[
         np.isin(keys_of(orders.user), keys_of(users)) & (orders.time >= start) & (orders.time < end)

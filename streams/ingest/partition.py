@@ -90,9 +90,9 @@ class Partition:
     ) -> list[Reject]:
         """Apply other partitions' messages, and fold events in the order given.
 
-        Return the events refused as late, repeated or FORGOTTEN, already counted. Those marked as `backfill`
-        are never late. `forward` is given the position and the user of each event that has to go on to
-        another partition, because its id has signed in.
+        Return the events refused as late, repeated, unmatched or FORGOTTEN, already counted. Those marked as
+        `backfill` are never late. `forward` is given the position and the user of each event that has to go
+        on to another partition, because its id has signed in.
         """
         plan = self._identities.plan(events, messages)
         for position, user in plan.forwarded.items():
@@ -122,7 +122,7 @@ class Partition:
                 part = events if len(share) == len(events) else events[share]
                 rejects += self._fold(part, times[share], positions[share], broadcast, bool(backfill.any()))
             if len(enrolled):
-                self._enrol(replace(events[enrolled], time=times[enrolled]))
+                rejects += self._enrol(replace(events[enrolled], time=times[enrolled]), positions[enrolled])
             if step.removed:
                 self._remove({user: removal.carrier for user, removal in step.removed.items()})
             if merges := [each for each in step.merged if each.is_loaded]:
@@ -235,12 +235,21 @@ class Partition:
             for at, id_ in repeats
         ]
 
-    def _enrol(self, events: Events) -> None:
+    def _enrol(self, events: Events, positions: Indices) -> list[Reject]:
         ids, users = _distinct(events.user.tolist())
         histories = self._read([user_key(user) for user in ids]).histories
-        unmatched = int(self._bookkeeper.enrol(ids, users, events, histories, self.watermark.time).sum())
-        self.count({"events/enrol": int(np.sum(events.source != "served"))})
-        self.count({"enrolments/folded": len(events) - unmatched, "enrolments/unmatched": unmatched})
+        unmatched = self._bookkeeper.enrol(ids, users, events, histories, self.watermark.time)
+        own = int(np.sum((events.source != "served") & ~unmatched))
+        self.count({"events/enrol": own, "rejected/unmatched": int(unmatched.sum())})
+        refused = zip(
+            positions[unmatched].tolist(), events.experiment[unmatched], events.arm[unmatched], strict=True
+        )
+        return [
+            Reject(
+                at, "unmatched", f"no `experiment` {name!r} with the `arm` {arm!r} was running at its `time`"
+            )
+            for at, name, arm in refused
+        ]
 
     def _merge(self, merges: list[Merge], broadcast: Broadcast) -> None:
         ids, users = _distinct([each.to for each in merges])

@@ -38,9 +38,6 @@ _COUNTED = (
     _Counted("delivered_clicks_total", "delivered", "Audited users' clicks in their window.", "shelf", _ARMS),
     _Counted("clicks_total", "clicks", "All clicks while there has been a K-set."),
     _Counted("users", "users", "Users who have a history."),
-    _Counted(
-        "enrolments_total", "enrolments", "Records of a user's arm.", "outcome", ("folded", "unmatched")
-    ),
 )
 
 

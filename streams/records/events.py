@@ -54,6 +54,7 @@ REASONS = (
     "future",
     "late",
     "repeated",
+    "unmatched",
 )
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int

@@ -108,7 +108,7 @@ def _figures(products: Floats, outcome: str, control: int) -> list[Figure]:
             return None
         smaller = float(events[pair].sum() * plain.users[pair].min() / plain.users[pair].sum())
         width = float(statistics.sequence_width(np.array(smaller), alpha))
-        low, high = adjusted.lift_interval(arm, control, width) or (None, None)
+        low, high = adjusted.lift_interval(arm, control, width)
         difference, unadjusted = float(adjusted.means[arm]) - base, plain.error(arm, control)
         error = math.sqrt(sum(adjusted.mean_variances(arm, control)))
         return Comparison(

@@ -41,6 +41,6 @@ class ExperimentCollector(Collector):
 
 def _lift(found: Comparison | None) -> tuple[float, float, float]:
     """A lift is never shown without its interval."""
-    if found is None or found.low is None or found.high is None:
+    if found is None or found.low is None:
         return math.nan, math.nan, math.nan
-    return found.lift, found.low, found.high
+    return found.lift, found.low, math.inf if found.high is None else found.high

@@ -44,7 +44,7 @@ class Means:
         centre = total[USERS] / everyone
         covariance = total / everyone - np.outer(centre, centre)
         slopes = np.zeros(len(total))
-        if adjusted and everyone >= USERS_PER_COVARIATE * len(covariates):
+        if adjusted and total[column, column] and everyone >= USERS_PER_COVARIATE * len(covariates):
             varied = covariates[
                 covariance.diagonal()[covariates] > 1e-9 * total.diagonal()[covariates] / everyone
             ]
@@ -74,18 +74,19 @@ class Means:
         own, other = np.maximum(self.variances[pair], pooled) / self.users[pair]
         return float(own), float(other)
 
-    def lift_interval(self, arm: int, control: int, width: float) -> tuple[float, float] | None:
-        """Fieller's: the lifts that are within `width` standard errors. None while they are unbounded."""
-        if self.users[[arm, control]].min() < MIN_USERS:
-            return None
+    def lift_interval(self, arm: int, control: int, width: float) -> tuple[float | None, float | None]:
+        """Fieller's: the lifts that are within `width` standard errors.
+
+        It has no upper end while the control's mean could be 0, and no end at all while both means could.
+        """
         (own, other), mean, base = self.mean_variances(arm, control), self.means[arm], self.means[control]
         a = base**2 - width**2 * (other + self.shared)
         b = mean * base - width**2 * self.shared
         c = mean**2 - width**2 * (own + self.shared)
-        if base <= 0 or a <= 0:
-            return None
+        if self.users[[arm, control]].min() < MIN_USERS or not (a > 0 or (a < 0 < c and mean > 0)):
+            return None, None
         root = math.sqrt(max(b**2 - a * c, 0))
-        return float((b - root) / a - 1), float((b + root) / a - 1)
+        return max(float((b - root) / a), 0) - 1, max(float((b + root) / a), 0) - 1 if a > 0 else None
 
 
 def sequence_width(events: Floats, alpha: float) -> Floats:

@@ -16,8 +16,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """An arm against the control, after the adjustment for the time before the start."""
 
     lift: float  # 0.05 is 5% more
-    low: float | None  # of its 95% interval, which holds however often one looks. None while it is unbounded
-    high: float | None
+    low: float | None  # of its 95% interval, which holds however often one looks. None at first
+    high: float | None  # None for longer, while the control has so little that any lift is possible
     difference: float  # for each user
     standard_error: float  # Welch's, of the difference: for a test at one time fixed in advance
     plain_standard_error: float  # the same without the adjustment
@@ -27,10 +27,11 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def sign(self) -> int:
         """1 or -1 once the interval leaves out 0."""
-        return 0 if self.low is None or self.high is None else (self.low > 0) - (self.high < 0)
+        return ((self.low or 0) > 0) - ((self.high or 0) < 0)
 
     def __str__(self) -> str:
-        interval = "" if self.low is None else f" ({self.low:+.1%} to {self.high:+.1%})"
+        upper = "or more" if self.high is None else f"to {self.high:+.1%}"
+        interval = "" if self.low is None else f" ({self.low:+.1%} {upper})"
         return f"{self.lift:+.1%}{interval}"
 
 

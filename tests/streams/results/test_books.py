@@ -251,7 +251,7 @@ def test_nobody_enters_without_being_served(tmp_path):
     play(shop, event("impression", 0, items=["a"], source="shelf"), event("click", 1, item="a"))
     play(shop, enrol(51 * HOUR), enrol(0, arm="trending"))
     assert not shop.books.arms()
-    assert shop.counters["enrolments/unmatched"] == 2
+    assert shop.counters["rejected/unmatched"] == 2
 
 
 def test_days_are_bounded_and_kept_for_400(tmp_path, monkeypatch):
@@ -286,3 +286,14 @@ def test_a_sale_that_is_sent_under_both_ids_moves_the_stock_once(shop, refunded)
         play(shop, *[event("refund", 5, user, item="a", id="o", quantity=1)] * refunded)
     play(shop, event("identify", 9, "user", previous="anon"))
     assert StockLevels({}, {}, shop.state.aggregates).sold(["a"], 0).tolist() == [3 - refunded]
+
+
+def test_the_covariates_are_from_before_the_start(tmp_path):
+    rules = rules_of(
+        {"experiments": [{"name": "test", "arms": {"combk": 0.5, "trending": 0.5}, "start": iso(START)}]}
+    )
+    shop = Partitions(tmp_path, 1, rules=rules)
+    orders = [event("order", -days * DAY, item="a", amount=days) for days in (400, 100, 10, 1, -0.5)]
+    play(shop, *orders, event("click", -5, item="b"), enrol(DAY))
+    [sums] = shop.books.arms().values()
+    assert sums.products.sum(axis=0)[0].tolist() == [1, *[0] * 6, 1, 1, 1, 1, 2, 11, 1, 3, 111, 0]

@@ -53,7 +53,7 @@ def test_a_setting_takes_effect_everywhere_or_is_refused_and_changes_only_on_pur
     assert (changed["idle"], changed["period"], changed["holdout"]) == (90 * 86400, 7200, 0)
     selector.wait(lambda: not selector.samples("combk_arm_users"))
     send(shop, "events", [{"value": click("u1", type="pv")}, enrolment])
-    worker.wait(lambda: worker.metric("combk_enrolments_total", outcome="unmatched") == 1)
+    worker.wait(lambda: worker.metric("combk_events_rejected_total", reason="unmatched") == 1)
     worker.wait(lambda: worker.metric("combk_events_total", type="click") == 31)
 
 
