@@ -98,10 +98,11 @@ def _advance(
     visits, usual_gap, credit, last_visit, run_start, run_credit, waiting, last_waiting = pace
     skips, count = np.empty((len(times) // RESUMING_VISITS + 1, 3)), 0
     for index in range(len(times)):
-        # 1. Spend credit to reach the event, if there is enough.
+        # 1. Spend credit to reach the event, if there is enough. Visits that wait have been counted where the
+        # clock stands, so windows from the silence, which an API writes late, must not move it past them.
         time = times[index]
         ahead = visits >= WARM_UP_VISITS and time > now + credit
-        if not ahead and time > now:
+        if not ahead and time > now and (active[index] or not waiting):
             now, credit = time, max(credit - (time - now), 0.0)
         gap = time - (last_waiting if ahead and waiting else last_visit)
         if ahead and active[index]:

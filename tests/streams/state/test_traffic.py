@@ -39,6 +39,16 @@ def test_a_silence_is_skipped_when_the_traffic_resumes():
     assert elapsed(traffic) == pytest.approx(7 * HOUR, abs=300)
 
 
+def test_windows_from_a_silence_that_come_late_do_not_age_the_first_visits_after_it():
+    resumed, windows = spread(30 * HOUR, HOUR, 500), spread(6 * HOUR, DAY, 2000)
+    waiting = metered(BUSY, resumed[:5])
+    users = np.arange(2000, dtype=np.uint64)
+    traffic = waiting.advance(windows, users, np.zeros(2000, bool), HOUR)
+    traffic = traffic.advance(resumed[5:], users[5:500], np.ones(495, bool), HOUR)
+    assert len(traffic.clock.skips) == 1
+    assert traffic.clock.moment(resumed[0]) == traffic.clock.moment(waiting.clock.now)  # where it was counted
+
+
 def test_one_account_cannot_keep_the_clock_running():
     users = np.minimum(np.arange(13_000), 3000)
     assert elapsed(metered(BUSY, spread(6 * HOUR, DAY, 10_000), users=users)) < 6.3 * HOUR
