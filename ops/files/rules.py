@@ -19,6 +19,11 @@ from .columns import plain
 
 _KEYS = {key for part in (ShopRules, Campaign, Experiment, WindowRules) for key in part.__struct_fields__}
 _LISTS = ("pinned", "banned")
+# What a word processor or a web page puts into text, and the eye misses.
+_PASTED = {
+    "\u201c\u201d\u2018\u2019": "curly quotes: use straight ones",
+    "\u00a0\u202f": "no-break spaces: use plain ones",
+}
 _EXAMPLES = {
     "shares": "shares = {sku4 = 0.2}",
     "slots": 'slots = {1 = "sku9"}',
@@ -50,8 +55,8 @@ def read_rules(path: str | Path) -> RulesFile:
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8, as TOML must be: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        quotes = ", and has curly quotes: use straight ones" if set("“”‘’") & set(data.decode()) else ""  # noqa: RUF001
-        raise ValueError(f"{path} is not TOML{quotes}: {error}") from None
+        found = (f", and has {what}" for marks, what in _PASTED.items() if set(marks) & set(data.decode()))
+        raise ValueError(f"{path} is not TOML{''.join(found)}: {error}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}{_remedy(str(error))}") from None
     if len(stored) > MAX_RULES_BYTES:

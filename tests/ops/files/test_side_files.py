@@ -56,8 +56,9 @@ def test_rules(file):
         ("budget = -1", "budget"),
         ("banned = [a]", "is not TOML"),
         ("banned = " + "[" * 5000, "is not TOML"),
+        ("budget =\u00a01", "has no-break spaces"),
     ],
-    ids=["typo", "negative", "unquoted", "nested"],
+    ids=["typo", "negative", "unquoted", "nested", "pasted"],
 )
 def test_bad_rules_are_an_error_that_names_the_cause(file, text, message):
     with pytest.raises(ValueError, match=message):
