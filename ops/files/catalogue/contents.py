@@ -11,6 +11,8 @@ _SAMPLE = 1000  # distinct texts
 _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d|\d\d?([-/.])\w{1,3}\2\d\d|(\d\d? )?[A-Za-z]{3,9},? (\d\d?,? )?\d{4}$"
 )
+# Such as `Brand 1909`. Under a name that suggests a date, the word may be a month in another language.
+_NUMBERED = re.compile(r"(?!jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]+,? \d{4}$", re.IGNORECASE)
 _TIME = re.compile(r"\d\d?:\d\d|[45]\d{4}(\.\d+)?$|20\d{6}$|[12]\d{9}(\d{3})?$")  # of day, or as a number
 _COUNT = re.compile(r"[-−]?\d[\d.,'\s]*$")
 _HISTORY = re.compile(r"creat|updat|modif|added|upload|timestamp")  # dates that limit nothing
@@ -55,7 +57,7 @@ def vet_feature(cells: Cells, column: str, fields: Mapping[str, list[str]]) -> l
             f"the dates in two columns, `Start date` and `End date`, and if not, "
             f'give --catalogue-column "feature={name}"'
         )
-    if _mostly(_DATE.match, texts) and not _HISTORY.search(column):
+    if _mostly(_DATE.match, texts) and not (_HISTORY.search(column) or _mostly(_NUMBERED.match, texts)):
         remedy = f'give --catalogue-column "start={name}" or "end={name}"'
         return [f"{name!r} holds dates, and is only a feature: if they limit the offer, {remedy}"]
     return []

@@ -197,6 +197,8 @@ def test_other_columns_are_features_and_other_dates_are_pointed_out(read):
     catalogue = read("item,Units sold,Ships from,Created,Week,Status\na,7,Leeds,2026-01-01,2026-03-02,used\n")
     assert list(catalogue.items(0)["a"].features) == ["units_sold", "ships_from", "created", "week", "status"]
     assert [warning[:18] for warning in catalogue.account.warnings] == ["'Week' holds dates"]
+    [warning] = read("item,Brand,Month\na,Brand 1909,March 2026\n").account.warnings
+    assert warning.startswith("'Month' holds dates")
 
 
 def test_the_column_of_ids_is_the_one_that_is_known(read):
