@@ -14,7 +14,7 @@ from .writing import format_of, write_tables
 def write_windows(batches: Iterable[Windows], path: Path) -> None:
     """JSON Lines get a line for each user, and a table gets a row for each place.
 
-    Under an experiment each row names it and the arm, and a user without a window has one row, with no item.
+    Under an experiment each row names its arm, and a user without a window has one row, with no item.
     """
     is_nested = format_of(path) == "json"
 

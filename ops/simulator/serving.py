@@ -19,5 +19,5 @@ def served_events(windows: Windows, time: float) -> Events:
             version=0,
             arm=given.arm,
         )
-        records += window.encode(given.enrolments)
+        records += window.encode(given.enrolment)
     return decode(records, type_codes({})).events

@@ -19,11 +19,11 @@ class Windows(NamedTuple):
     assignments: list[Assignment]
 
     def arms(self) -> dict[str, list[str | None]]:
-        """Each shopper's `experiment` and `arm`, or nothing where none is running."""
+        """Each shopper's `experiment`, `arm` and `shelf`, or nothing where none is running."""
         is_split = self.assignments and self.assignments[0].experiment
         return {
             name: [getattr(each, name) for each in self.assignments]
-            for name in ("experiment", "arm")
+            for name in ("experiment", "arm", "shelf")
             if is_split
         }
 

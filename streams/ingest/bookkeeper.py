@@ -9,7 +9,7 @@ from msgspec import structs
 from ...models.arrays import Floats, Indices, Keys, Mask
 from ...models.data.history import IMPRESSION, PLACED, Histories
 from ..records.events import Events, Objects
-from ..records.experiments import Experiment
+from ..records.experiments import COMBK, HOLDOUT, Experiment
 from ..records.rules import ShopRules
 from ..settings import IngestSettings
 from ..state.arm_sums import ArmSums
@@ -80,14 +80,13 @@ class Bookkeeper:
         old = both = Ledger.decode(stored, ENROLMENT)
         unmatched = np.ones(len(events), bool)
         for experiment in self._outcomes.experiments.values():
-            (start, end), numbers = experiment.span, {arm: n for n, arm in enumerate(experiment.shares)}
-            arms = np.array([numbers.get(arm, -1) for arm in events.arm.tolist()], np.int64)
-            own = (
-                (events.experiment == experiment.name)
-                & (arms >= 0)
-                & (start <= events.time)
-                & (events.time < end)
-            )
+            named, (start, end) = events.arm, experiment.span
+            own = (events.experiment == experiment.name) & (start <= events.time) & (events.time < end)
+            if experiment.name == HOLDOUT:  # it comes last. Whoever has entered another is not held out
+                named, own = np.where(unmatched, named, COMBK), own | ~unmatched
+            numbers = {arm: number for number, arm in enumerate(experiment.shares)}
+            arms = np.array([numbers.get(arm, -1) for arm in named.tolist()], np.int64)
+            own &= arms >= 0
             both += self._outcomes.entering(experiment, arms[own], events.time[own], owners[own], credited)
             unmatched &= ~own
         new = self._outcomes.moved(both, credited, np.arange(len(users)), credited)

@@ -1,6 +1,5 @@
 """The records on the `served` topic: the windows that the API gave out, and who entered an experiment."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -36,11 +35,11 @@ class ServedWindow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     version: int
     arm: str
 
-    def encode(self, enrolments: Iterable[Enrolment] = ()) -> list[bytes]:
-        """The enrolments that go with it, and then as many records as keep each within an event's size."""
+    def encode(self, enrolment: Enrolment | None = None) -> list[bytes]:
+        """Any enrolment that goes with it, and then as many records as keep each within an event's size."""
         record, half = _encode(self), len(self.items) // 2
         if len(record) <= MAX_RECORD_BYTES or not half:
-            return [*map(_encode, enrolments), record]
+            return [_encode(enrolment), record] if enrolment else [record]
         first = msgspec.structs.replace(self, items=self.items[:half])
         second = msgspec.structs.replace(self, items=self.items[half:], position=self.position + half)
-        return first.encode(enrolments) + second.encode()
+        return first.encode(enrolment) + second.encode()

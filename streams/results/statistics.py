@@ -34,7 +34,7 @@ class Means:
 
     @classmethod
     def of(cls, products: Floats, column: int, *, adjusted: bool = True) -> "Means":
-        """CUPED (Deng and others, 2013): take off what a regression on the covariates predicts.
+        """CUPED: take off what a regression on the covariates predicts.
 
         The regression is over all users and knows no arm, so that under equal arms the residuals are fixed
         before the draw, however few users they rest on.
@@ -90,7 +90,7 @@ class Means:
 
 
 def sequence_width(events: Floats, alpha: float) -> Floats:
-    """In standard errors, a bound that a mean ever crosses with chance `alpha`: Robbins's normal mixture.
+    """In standard errors, a bound that a mean ever crosses with chance `alpha`: the normal mixture's.
 
     Its time is the count of events, since the same users go on adding to their outcomes.
     """
@@ -106,7 +106,7 @@ def growth_needed(z: float, events: float, alpha: float) -> float | None:
 
 
 def mismatch_chance(users: Floats, shares: Floats) -> float:
-    """An always-valid p-value for the arms' sizes, from a Bayes factor (Lindon and Malek, 2022)."""
+    """An always-valid p-value for the arms' sizes, from a Dirichlet-multinomial Bayes factor."""
     prior = _MISMATCH_PRIOR * shares
     evidence = np.sum(gammaln(prior + users) - gammaln(prior) - users * np.log(shares))
     evidence += gammaln(prior.sum()) - gammaln(prior.sum() + users.sum())

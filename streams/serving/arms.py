@@ -22,7 +22,7 @@ class Assignment:
     shelf: str  # whose window they get: EXTERNAL for the shop's own
     arm: str = COMBK
     experiment: str | None = None
-    enrolments: tuple[Enrolment, ...] = ()  # to be recorded, if they are
+    enrolment: Enrolment | None = None  # to be recorded with the window, where one is due
 
 
 def running(
@@ -64,8 +64,8 @@ def assign(
             if earlier.arm == COMBK:
                 arm = names[number]
                 record = Enrolment(user=ids[place], time=now, experiment=experiment.name, arm=arm)
-                records = earlier.enrolments + (record,) * int(due[place])
-                assignments[place] = Assignment(shelf_of_arm(arm, shelf), arm, experiment.name, records)
+                owed = record if due[place] or earlier.enrolment else None
+                assignments[place] = Assignment(shelf_of_arm(arm, shelf), arm, experiment.name, owed)
     return assignments
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from itertools import islice
 
 from aiokafka.errors import KafkaError
@@ -46,8 +45,8 @@ class Recorder:
         waiting.set_function(lambda: len(self._waiting))
         partitions_of(["compiles"], partitions)  # now, and not while requests wait
 
-    def add(self, window: ServedWindow, enrolments: Iterable[Enrolment] = ()) -> None:
-        records = window.encode(enrolments)
+    def add(self, window: ServedWindow, enrolment: Enrolment | None = None) -> None:
+        records = window.encode(enrolment)
         if self._bytes + (size := sum(map(len, records))) > self._limit:
             self._dropped.inc()
         else:

@@ -136,7 +136,7 @@ class ApiService:
                 version=window.version,
                 arm=given.arm,
             )
-            self._recorder.add(record, given.enrolments)
+            self._recorder.add(record, given.enrolment)
         return _json(window)
 
     async def _current(self, name: str) -> ServedShelf | web.Response:

@@ -42,7 +42,7 @@ def mailing(shop):
         about = {"user": each["user"], "time": NOW + number}
         records.append(about | {"type": "enrol", "experiment": each["experiment"], "arm": each["arm"]})
         if each["items"]:
-            about |= {"shelf": "toys" if each["arm"] == "toys" else "default"}
+            about |= {"shelf": each["shelf"]}
             first = about | {"item": each["items"][0], "time": NOW + number + 5}
             records += [about | {"type": "impression", "items": each["items"]}, first]
             records += [first | {"type": "order", "amount": 10}] * (number % 10 == 0)

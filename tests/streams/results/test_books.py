@@ -252,6 +252,11 @@ def test_nobody_enters_without_being_served(tmp_path):
     play(shop, enrol(51 * HOUR), enrol(0, arm="trending"))
     assert not shop.books.arms()
     assert shop.counters["rejected/unmatched"] == 2
+    play(shop, enrol(0, arm="external"), enrol(0, "held", "trending") | {"experiment": "holdout"})
+    assert sorted(each.products[:, 0, 0].tolist() for each in shop.books.arms().values()) == [
+        [0, 1, 0],
+        [1, 1],
+    ]
 
 
 def test_days_are_bounded_and_kept_for_400(tmp_path, monkeypatch):
