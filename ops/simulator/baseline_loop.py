@@ -9,8 +9,9 @@ import numpy as np
 
 from ...models.data.history import ORDER
 from ...models.data.sample import Progress, no_progress
-from ...models.hashing import keys_of
+from ...streams.records.catalogue import Item
 from ...streams.records.events import Events
+from ...streams.records.fields import Fields
 from ...streams.selection.candidates import EligibleItems
 from ...streams.selection.eligibility import Eligibility
 from ...streams.serving.policies import Users, window_items
@@ -99,5 +100,5 @@ def _joined(events: Events, settings: Settings) -> Interactions:
 def _constraints(shop: Shop, settings: Settings) -> ShelfConstraints:
     items = list(shop.catalogue())
     unused = np.zeros(len(items))
-    eligible = EligibleItems(items, keys_of(items), unused, unused, [None] * len(items))
+    eligible = EligibleItems(Fields(list(map(Item, items))), unused, unused)
     return ShelfConstraints(eligible, Eligibility(), min(settings.shelf.k, len(items)), settings.shelf.w)

@@ -89,7 +89,9 @@ def explain(
     if ineligible := shelf.eligibility.ineligible(item):
         return msgspec.structs.replace(bare, reason=f"it is {ineligible}")
     wanted = shelf.eligibility.eligible([*kset.items, item])
-    scored = holding(name, wanted) if holding else Round.scored(shop, evidence, wanted)
+    scored = holding(name, wanted) if holding else None
+    if not (scored and item in scored.problems[name].items):  # it may have come back on sale since
+        scored = Round.scored(shop, evidence, wanted)
     if (pace := scored.pacing.items.get(item)) and pace.factor < 1:
         bare = msgspec.structs.replace(bare, pacing=pace.factor)
     return _judged(bare, kset, scored.problems[name], shelf)

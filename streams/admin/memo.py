@@ -29,14 +29,23 @@ class Memo:
         self, key: Hashable, work: Callable[[], _T], basis: Sequence[object] = (), seconds: float = math.inf
     ) -> _T:
         """The result holds for so many `seconds`, while the `basis` is the same numbers and very objects."""
+        with (entry := self._entry(key)).lock:
+            if time.monotonic() >= entry.until or not all(map(_same, basis, entry.basis)):
+                entry.result, entry.basis, entry.until = work(), basis, time.monotonic() + seconds
+            return cast(_T, entry.result)
+
+    def renew(self, key: Hashable, result: object, basis: Sequence[object], seconds: float) -> None:
+        """Put a result that was worked out ahead of time in place of one that still holds."""
+        with (entry := self._entry(key)).lock:
+            if all(map(_same, basis, entry.basis)):
+                entry.result, entry.basis, entry.until = result, basis, time.monotonic() + seconds
+
+    def _entry(self, key: Hashable) -> _Entry:
         with self._lock:
             entry = self._entries[key] = self._entries.pop(key, _Entry())
             if len(self._entries) > self._size:
                 del self._entries[next(iter(self._entries))]
-        with entry.lock:
-            if time.monotonic() >= entry.until or not all(map(_same, basis, entry.basis)):
-                entry.result, entry.basis, entry.until = work(), basis, time.monotonic() + seconds
-            return cast(_T, entry.result)
+            return entry
 
 
 def _same(first: object, second: object) -> bool:

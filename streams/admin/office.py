@@ -3,10 +3,14 @@
 It adds no logic to the commands'. It remembers what is slow to work out, for as long as that holds.
 """
 
-from collections.abc import Sequence
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from heapq import nsmallest
 from itertools import islice
+from typing import TypeVar
 
 from ..records.catalogue import currency_of
 from ..records.catalogue_changes import examples
@@ -33,9 +37,18 @@ from .status import ShelfStatus, difference
 from .tastes import ShopperGroup, shopper_groups
 from .windows import windows_of
 
+log = logging.getLogger(__name__)
+
 # What-ifs rest on the shoppers and the stock of this long ago at most. The rules are always the latest.
-OUTLOOK_SECONDS = 30
+OUTLOOK_SECONDS = 120
+LARGE = 20_000  # items, from which a catalogue's columns and the outlook are made ready ahead of need
+_WARM_SECONDS = 5  # between two looks at whether they are
+_LISTED_SECONDS = (
+    30  # for which the fields and their values are not counted again, unless there is a revision
+)
 _REMEMBERED = 256  # results
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -98,10 +111,15 @@ class BackOffice:
 
     def __init__(self, admin: LastingShopAdmin) -> None:
         self.admin = admin
-        self._memo = Memo(_REMEMBERED)
+        self._memo, self._warming, self._warm_after = Memo(_REMEMBERED), threading.Lock(), 0.0
 
     def shop(self) -> Shop:
-        return self.admin.shop()
+        """While someone is looking at a large shop, a thread keeps the slow answers ready."""
+        shop = self.admin.shop()
+        is_due = len(shop.catalogue) >= LARGE and time.monotonic() > self._warm_after
+        if is_due and self._warming.acquire(blocking=False):
+            threading.Thread(target=self._warm, name="back-office").start()
+        return shop
 
     def currency(self) -> str | None:
         return currency_of(self.shop().catalogue)
@@ -164,14 +182,15 @@ class BackOffice:
 
     def fields(self) -> list[str]:
         """Those that some item has, and so that rules can name."""
-        fields = self._items()
-        names = self._memo.recall("fields", lambda: fields.names, [fields])
+        names = self._listed("fields", lambda fields: fields.names)
         return [*filter(names.__contains__, OWN_FIELDS), *sorted(names.difference(OWN_FIELDS))]
 
     def values(self, field: str, text: str = "", limit: int = 50) -> list[tuple[str, int]]:
         """A field's commonest values that hold the text, each with its number of items."""
-        fields, wanted = self._items(), plain(text).strip()
-        counts = self._memo.recall(("values", field), lambda: fields.counts(field), [fields])
+        counts, wanted = (
+            self._listed(("values", field), lambda fields: fields.counts(field)),
+            plain(text).strip(),
+        )
         fitting = (each for each in counts.items() if not wanted or wanted in plain(each[0]))
         return nsmallest(limit, fitting, key=lambda each: (-each[1], each[0]))
 
@@ -263,8 +282,14 @@ class BackOffice:
         """Those of the catalogue, and those that only events have named."""
         shop, evidence = self.admin.evidence()
         seen = evidence.aggregates.item_ids
-        basis = shop.catalogue, shop.merchandising.is_range, seen
-        return self._memo.recall("items", lambda: shop.shelf().eligibility.everything(seen.values()), basis)
+        basis = shop.catalogue, shop.merchandising.is_range, len(seen), len(shop.categories)
+        return self._memo.recall(
+            "items", lambda: shop.shelf().eligibility.everything(seen.values()), basis, _LISTED_SECONDS
+        )
+
+    def _listed(self, key: Hashable, count: Callable[[Fields], _T]) -> _T:
+        basis = self.admin.revisions().latest, len(fields := self._items())
+        return self._memo.recall(key, lambda: count(fields), basis, _LISTED_SECONDS)
 
     def _reach(self, shelf: Shelf) -> dict[str, float]:
         def measure(live: ServingSnapshot) -> dict[str, float]:
@@ -275,7 +300,33 @@ class BackOffice:
         return self._memo.recall(("reach", shelf.name), lambda: measure(live), [live]) if live else {}
 
     def _outlook(self) -> Outlook:
+        outlook, basis = self._new_outlook()
+        return self._memo.recall("outlook", lambda: outlook, basis, OUTLOOK_SECONDS)
+
+    def _new_outlook(self) -> tuple[Outlook, Sequence[object]]:
+        """One that has solved nothing yet, and what no older one may differ in."""
         shop, evidence = self.admin.evidence()
         period = shop.now // shop.settings.ingest.period
         basis = shop.merchandising.rules, self.admin.revisions().latest, evidence.models, period
-        return self._memo.recall("outlook", lambda: Outlook(shop, evidence), basis, OUTLOOK_SECONDS)
+        return Outlook(shop, evidence), basis
+
+    def _warm(self) -> None:
+        try:
+            self._memo.recall("columns", self._read_columns, [self.admin.revisions().latest])
+            self._outlook().prepare()
+            if time.monotonic() > self._outlook().made_at + OUTLOOK_SECONDS / 2:
+                outlook, basis = self._new_outlook()
+                outlook.prepare()
+                self._memo.renew("outlook", outlook, basis, OUTLOOK_SECONDS)
+        except (OSError, ValueError):
+            log.debug("Nothing was made ready: whoever needs it is told why", exc_info=True)
+        finally:
+            self._warm_after = time.monotonic() + _WARM_SECONDS
+            self._warming.release()
+
+    def _read_columns(self) -> None:
+        self.values("category")
+        for query in (Query(text="a"), Query(sort="price"), Query(show="barred"), Query(sort="name")):
+            self.search(query)
+        for field in set(self.fields()).difference(OWN_FIELDS):
+            self.values(field)

@@ -1,5 +1,6 @@
 """Solves a shelf for a time or for draft rules, and publishes nothing."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from msgspec import structs
 from ...models.codec import pack
 from ..records.rules import ShopRules
 from ..selection.publication import build_snapshot, decide
+from ..selection.scoring import Scoring
 from ..selection.selector import Choice, choose
 from ..selection.shelves import Evidence, Round
 from ..selection.shop import Shop
@@ -17,7 +19,7 @@ from .interface import Serving
 from .memo import Memo
 from .review import review
 
-_ROUNDS, _RESULTS = 4, 64  # that an outlook keeps: a round holds every row's scores
+_SCORINGS, _ROUNDS, _RESULTS = 3, 4, 64  # that an outlook keeps: the first two take tens of megabytes each
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,13 @@ class Outlook:
     """Solves under any rules and for any time, from one moment's shoppers and stock. It keeps the results."""
 
     def __init__(self, shop: Shop, evidence: Evidence) -> None:
-        self.shop, self.evidence = shop, evidence
-        self._rounds, self._results = Memo(_ROUNDS), Memo(_RESULTS)
+        self.shop, self.evidence, self.made_at = shop, evidence, time.monotonic()
+        self._scorings, self._rounds, self._results = Memo(_SCORINGS), Memo(_ROUNDS), Memo(_RESULTS)
+
+    def prepare(self) -> None:
+        """Solve every shelf under the present rules, which each draft is compared with."""
+        for name in self.shop.merchandising.rules.names:
+            self._solved(self.shop, name)
 
     def preview(self, shelf: str, at: float | None, draft: ShopRules | None) -> Preview:
         shop = self._under(draft, at)
@@ -75,7 +82,13 @@ class Outlook:
         return replace(self.shop, merchandising=merchandising, now=self.shop.now if at is None else at)
 
     def _round(self, shop: Shop, wanted: Sequence[str] = ()) -> Round:
-        return self._rounds.recall((_key(shop), *wanted), lambda: _scored(shop, self.evidence, wanted))
+        def score() -> Round:
+            scoring = self._scorings.recall(
+                shop.now, lambda: self.evidence.scoring(self._under(None, shop.now))
+            )
+            return _scored(shop, self.evidence, wanted, scoring)
+
+        return self._rounds.recall((_key(shop), *wanted), score)
 
     def _solved(self, shop: Shop, name: str) -> tuple[Choice, ServingSnapshot]:
         def solve() -> tuple[Choice, ServingSnapshot]:
@@ -120,6 +133,6 @@ def _key(shop: Shop) -> tuple[float, bytes]:
     return shop.now, pack(shop.merchandising.rules)
 
 
-def _scored(shop: Shop, evidence: Evidence, wanted: Sequence[str]) -> Round:
+def _scored(shop: Shop, evidence: Evidence, wanted: Sequence[str], scoring: Scoring | None = None) -> Round:
     pacing = structs.replace(evidence.pacing, time=shop.now)  # nothing was learnt in the time between
-    return Round.scored(shop, replace(evidence, pacing=pacing), wanted)
+    return Round.scored(shop, replace(evidence, pacing=pacing), wanted, scoring)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from ...models.arrays import Floats, Indices, Keys
 from ...models.data.counters import SHOWINGS, TREND
-from ...models.hashing import keys_of
 from ..records.catalogue import Catalogue
 from ..records.fields import Fields
 from ..records.rules import ShelfRules
@@ -25,41 +24,50 @@ FEWEST = 1000  # in a shop, however small its K-sets
 class EligibleItems:
     """Every item that may go on the shelf, from the most trending down."""
 
-    items: list[str]
-    keys: Keys
+    fields: Fields
     trend: Floats
     showings: Floats  # decayed
-    categories: list[str | None]
 
     @classmethod
     def of(cls, aggregates: Aggregates, eligibility: Eligibility) -> "EligibleItems":
         available = cls.available(aggregates, eligibility)
-        return available.take(np.flatnonzero(eligibility.admits(eligibility.fields(available.items))))
+        return available.take(np.flatnonzero(eligibility.admits(available.fields)))
 
     @classmethod
     def available(
         cls, aggregates: Aggregates, eligibility: Eligibility, wanted: Iterable[str] = ()
     ) -> "EligibleItems":
         """The items that are on sale, whatever the rules: those of events, the catalogue and `wanted`."""
-        known = list(dict.fromkeys([*aggregates.item_ids.values(), *eligibility.catalogue, *wanted]))
-        unavailable = eligibility.unavailable(known)
-        items = [item for item in known if item not in unavailable]
-        keys = keys_of(items)
-        item_counts = aggregates.item_counts.get(keys)
-        listed = (eligibility.catalogue.get(item) for item in items)
-        categories = [
-            (entry and entry.category) or aggregates.categories.get(key)
-            for entry, key in zip(listed, keys.tolist(), strict=True)
-        ]
+        known = eligibility.everything([*aggregates.item_ids.values(), *wanted])
+        by_key = np.argsort(known.keys)  # it breaks ties, and keys in order are much quicker to look up
+        fields = known.take(by_key[eligibility.on_sale(known)[by_key]])
+        item_counts, activity = (
+            aggregates.item_counts.get(keys := fields.keys),
+            aggregates.item_activity.get(keys),
+        )
         trend, showings = np.maximum(item_counts[:, [TREND, SHOWINGS]], 0).T
-        order = np.lexsort((keys, -aggregates.item_activity.get(keys).sum(axis=1), -item_counts[:, TREND]))
-        return cls(items, keys, trend, showings, categories).take(order)
+        return cls(fields, trend, showings).take(np.lexsort((-activity.sum(axis=1), -item_counts[:, TREND])))
+
+    @cached_property
+    def items(self) -> list[str]:
+        items: list[str] = self.fields.ids.tolist()
+        return items
+
+    @cached_property
+    def keys(self) -> Keys:
+        return self.fields.keys
+
+    @property
+    def categories(self) -> list[str | None]:
+        return list(self.fields.objects("category"))
+
+    def ids(self, places: Indices) -> list[str]:
+        """Those of `items`, without listing them all."""
+        ids: list[str] = self.fields.take(places).ids.tolist()
+        return ids
 
     def take(self, places: Indices) -> "EligibleItems":
-        items, categories = (
-            [each[place] for place in places.tolist()] for each in (self.items, self.categories)
-        )
-        return EligibleItems(items, self.keys[places], self.trend[places], self.showings[places], categories)
+        return EligibleItems(self.fields.take(places), self.trend[places], self.showings[places])
 
 
 def catalogue_column(items: list[str], catalogue: Catalogue, name: str, default: float) -> Floats:
@@ -79,15 +87,11 @@ def window_caps(fields: Fields, rules: ShelfRules) -> Caps:
 
 
 def choose_candidates(
-    fields: Fields, places: Indices, appeal: Floats, wanted: Collection[str], shelf: Shelf, fewest: int
+    fields: Fields, appeal: Floats, wanted: Collection[str], shelf: Shelf, fewest: int
 ) -> Indices:
-    """Of the items at `places`, choose the `wanted`, those of most `appeal`, and enough for each rule.
-
-    `appeal` and the result are by position in `places`.
-    """
+    """Choose the `wanted` items, those of most `appeal`, and enough for each rule."""
     (k, w), rules = (shelf.settings.shelf.k, shelf.settings.shelf.w), shelf.rules
-    items, order = [fields.items[place].item for place in places.tolist()], np.argsort(-appeal, kind="stable")
-    chosen = [np.flatnonzero([item in wanted for item in items])]
+    order, chosen = np.argsort(-appeal, kind="stable"), [np.flatnonzero(fields.among(wanted))]
 
     def first(
         order: Indices, count: int, slack: int, *limits: Callable[[Fields, ShelfRules], Caps]
@@ -95,7 +99,7 @@ def choose_candidates(
         """The first that fit under the caps. Only as much of the order is looked at as that takes."""
         head = count
         while True:
-            seen = Fields([fields.items[place] for place in places[order[:head]].tolist()])
+            seen = fields.take(order[:head])
             caps = reduce(Caps.joined, (caps_of(seen, rules) for caps_of in limits))
             found = (
                 caps.first(np.arange(len(caps)), count, slack) if caps.names else np.arange(len(caps))[:count]
@@ -107,7 +111,7 @@ def choose_candidates(
     def add(order: Indices, count: int, slack: int) -> None:
         chosen.append(first(order, count, slack, kset_caps))
         for category, least in rules.minimum.items():
-            inside = fields.matching({"category": category})[places]
+            inside = fields.matching({"category": category})
             chosen.append(order[inside[order]][: slack * min(least, k)])
 
     add(order, max(_CANDIDATES_PER_SLOT * k, fewest), _CANDIDATES_PER_SLOT)
@@ -115,7 +119,7 @@ def choose_candidates(
     if rules.window.maximum_per:
         chosen.append(first(order, _CANDIDATES_PER_SLOT * w, 1, kset_caps, window_caps))
     if rules.budget is not None:
-        costs = catalogue_column(items, shelf.eligibility.catalogue, "cost", 0)
+        costs = np.nan_to_num(fields.numbers("cost"))
         add(np.argsort(-appeal / (costs + rules.budget / k / 100 + 1e-12), kind="stable"), k, 1)
         add(np.argsort(costs, kind="stable"), k, 1)
     return np.unique(np.concatenate(chosen))

@@ -1,6 +1,8 @@
 """The solver's rows: the clicks that sampled users, whole groups and newcomers are expected to make."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +19,8 @@ from ..state.models import Models
 from ..state.user_sample import FrozenUserSample
 from .sampling import bounded_rows, sample_users
 
+_MOST_KEPT = 4  # times the candidates
+
 
 @dataclass(frozen=True)
 class Members:
@@ -29,6 +33,25 @@ class Members:
     unsampled: Indices  # the groups that have no user in the sample, and last P, for users not seen yet
 
 
+class KeptScores:
+    """One moment's sampled users, and their scores by item. No item's score depends on the other items."""
+
+    def __init__(self) -> None:
+        self.members: Members | None = None
+        self._columns: defaultdict[str, dict[int, Floats]] = defaultdict(dict)  # by model and item
+
+    def scores(self, model: str, items: Keys, score: Callable[[Indices], Floats]) -> Floats:
+        """(members, items). `score` is asked only for the places of the items that are new."""
+        keys, known = items.tolist(), self._columns[model]
+        if len(known) > _MOST_KEPT * len(keys):
+            known = self._columns[model] = {key: known[key].copy() for key in keys if key in known}
+        if len(new := np.flatnonzero([key not in known for key in keys])):
+            known |= zip(items[new].tolist(), (fresh := score(new)).T, strict=True)
+            if len(new) == len(keys):
+                return fresh
+        return np.ascontiguousarray(np.array([known[key] for key in keys]).T)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Expected clicks in one period on N candidates, each as if it were in the first place."""
@@ -39,6 +62,7 @@ class Rows:
     sample: FrozenUserSample
     clock: TrafficClock
     shelf: ShelfSettings
+    kept: KeptScores = field(default_factory=KeptScores)
 
     @cached_property
     def by_group(self) -> Floats:
@@ -63,8 +87,12 @@ class Rows:
         if self.shelf.selection == "groups" or not len(self.members.groups):
             return self.by_group, sizes, np.arange(len(sizes))
         members = self.members
+
+        def forecast(new: Indices) -> Floats:
+            return model.forecast(members.histories, members.groups, self.features.take(new))
+
         personal = blend(
-            lambda: bounded_rows(model.forecast(members.histories, members.groups, self.features)),
+            lambda: bounded_rows(self.kept.scores("forecast", self.features.items, forecast)),
             lambda: self._member_responses,
             self.models.trust,
         )
@@ -74,8 +102,12 @@ class Rows:
             np.concatenate((members.groups, members.unsampled)),
         )
 
-    @cached_property
+    @property
     def members(self) -> Members:
+        self.kept.members = members = self.kept.members or self._sample_members()
+        return members
+
+    def _sample_members(self) -> Members:
         (users, states), features = self.sample.read(), self.features
         histories = self.clock.histories(states.histories.where(counted(states.histories.entries)))
         groups = np.minimum(states.groups, len(features.sizes) - 1)
@@ -89,7 +121,10 @@ class Rows:
     def _member_responses(self) -> Floats:
         (response, rates), histories, now = self._response, self.members.histories, self.features.now
         windows = response.visits.showings(histories, now, response.period) / self.shelf.w
-        clicks = response.chances(histories, rates, now) * windows[:, None].astype(np.float32)
+        chances = self.kept.scores(
+            "response", rates.items, lambda new: response.chances(histories, rates.take(new), now)
+        )
+        clicks = chances * windows[:, None].astype(np.float32)
         return bounded_rows(clicks) if len(clicks) else clicks
 
     def _group_responses(self) -> Floats:

@@ -12,7 +12,7 @@ from ..state.user_sample import FrozenUserSample, UserSample
 from .pacing import Pacing, expecting, reprice
 from .problem import SelectionProblem
 from .publication import Publication, decide
-from .scoring import build_problems
+from .scoring import Scoring
 from .selector import Choice, choose
 from .shop import Shop
 
@@ -32,6 +32,9 @@ class Evidence:
     def none(cls) -> "Evidence":
         return cls(Aggregates(), UserSample(1).snapshot(), None)
 
+    def scoring(self, shop: Shop, wanted: Collection[str] = ()) -> Scoring:
+        return Scoring(self.aggregates, self.sample, self.models, shop.shelves(), wanted)
+
 
 @dataclass(frozen=True)
 class Round:
@@ -43,10 +46,12 @@ class Round:
     basis: object = None  # of the choices: see `basis_of`
 
     @classmethod
-    def scored(cls, shop: Shop, evidence: Evidence, wanted: Collection[str] = ()) -> "Round":
-        """Score every shelf's candidates, and price their stock."""
+    def scored(
+        cls, shop: Shop, evidence: Evidence, wanted: Collection[str] = (), scoring: Scoring | None = None
+    ) -> "Round":
+        """Score every shelf's candidates, and price their stock. A `scoring` may be under other rules."""
         shelves = shop.shelves()
-        problems = build_problems(evidence.aggregates, evidence.sample, evidence.models, shelves, wanted)
+        problems = (scoring or evidence.scoring(shop, wanted)).problems(shelves, wanted)
         pacing = reprice(evidence.pacing, shop, shelves, problems)
         return cls(
             dict(zip(shop.merchandising.rules.names, map(pacing.steer, problems), strict=True)), pacing

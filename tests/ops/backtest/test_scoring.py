@@ -9,6 +9,7 @@ from combk.ops.backtest.scoring import Recommendations, Score, click_rate, lift,
 from combk.ops.backtest.top_k import ShelfConstraints
 from combk.streams.records.catalogue import Item
 from combk.streams.records.events import TYPES, Events
+from combk.streams.records.fields import Fields
 from combk.streams.selection.candidates import EligibleItems
 from combk.streams.selection.eligibility import Eligibility
 from combk.streams.serving.policies import Users, window_items
@@ -26,7 +27,7 @@ def interactions(*rows, catalogue=None):
 
 
 def training_data(log, now, k=3, w=1):
-    eligible = EligibleItems(ITEMS, keys_of(ITEMS), np.zeros(4), np.zeros(4), [None] * 4)
+    eligible = EligibleItems(Fields(list(map(Item, ITEMS))), np.zeros(4), np.zeros(4))
     return TrainingData(log, now, 1, ShelfConstraints(eligible, Eligibility(), k, w))
 
 
