@@ -9,6 +9,7 @@ from msgspec import structs
 from ...models.codec import pack
 from ..records.rules import ShopRules
 from ..selection.publication import build_snapshot, decide
+from ..selection.rows import KeptScores
 from ..selection.scoring import Scoring
 from ..selection.selector import Choice, choose
 from ..selection.shelves import Evidence, Round
@@ -43,6 +44,7 @@ class Outlook:
     def __init__(self, shop: Shop, evidence: Evidence) -> None:
         self.shop, self.evidence, self.made_at = shop, evidence, time.monotonic()
         self._scorings, self._rounds, self._results = Memo(_SCORINGS), Memo(_ROUNDS), Memo(_RESULTS)
+        self._kept = KeptScores()
 
     def prepare(self) -> None:
         """Solve every shelf under the present rules, which each draft is compared with."""
@@ -84,7 +86,7 @@ class Outlook:
     def _round(self, shop: Shop, wanted: Sequence[str] = ()) -> Round:
         def score() -> Round:
             scoring = self._scorings.recall(
-                shop.now, lambda: self.evidence.scoring(self._under(None, shop.now))
+                shop.now, lambda: self.evidence.scoring(self._under(None, shop.now), kept=self._kept)
             )
             return _scored(shop, self.evidence, wanted, scoring)
 

@@ -1,7 +1,7 @@
 """The solver's rows: the clicks that sampled users, whole groups and newcomers are expected to make."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -34,19 +34,19 @@ class Members:
 
 
 class KeptScores:
-    """One moment's sampled users, and their scores by item. No item's score depends on the other items."""
+    """The users sampled from one body of evidence, and their scores. No item's depend on the other items."""
 
     def __init__(self) -> None:
         self.members: Members | None = None
-        self._columns: defaultdict[str, dict[int, Floats]] = defaultdict(dict)  # by model and item
+        self._columns: defaultdict[str, dict[Hashable, Floats]] = defaultdict(dict)  # by model
 
-    def scores(self, model: str, items: Keys, score: Callable[[Indices], Floats]) -> Floats:
-        """(members, items). `score` is asked only for the places of the items that are new."""
-        keys, known = items.tolist(), self._columns[model]
+    def scores(self, model: str, keys: Sequence[Hashable], score: Callable[[Indices], Floats]) -> Floats:
+        """(members, items). `score` is asked only for the places of the `keys` that are new."""
+        known = self._columns[model]
         if len(known) > _MOST_KEPT * len(keys):
             known = self._columns[model] = {key: known[key].copy() for key in keys if key in known}
         if len(new := np.flatnonzero([key not in known for key in keys])):
-            known |= zip(items[new].tolist(), (fresh := score(new)).T, strict=True)
+            known |= zip((keys[place] for place in new), (fresh := score(new)).T, strict=True)
             if len(new) == len(keys):
                 return fresh
         return np.ascontiguousarray(np.array([known[key] for key in keys]).T)
@@ -92,7 +92,7 @@ class Rows:
             return model.forecast(members.histories, members.groups, self.features.take(new))
 
         personal = blend(
-            lambda: bounded_rows(self.kept.scores("forecast", self.features.items, forecast)),
+            lambda: bounded_rows(self.kept.scores("forecast", self.features.items.tolist(), forecast)),
             lambda: self._member_responses,
             self.models.trust,
         )
@@ -121,8 +121,9 @@ class Rows:
     def _member_responses(self) -> Floats:
         (response, rates), histories, now = self._response, self.members.histories, self.features.now
         windows = response.visits.showings(histories, now, response.period) / self.shelf.w
+        keys = list(zip(rates.items.tolist(), rates.rates.tolist(), rates.log_odds.tolist(), strict=True))
         chances = self.kept.scores(
-            "response", rates.items, lambda new: response.chances(histories, rates.take(new), now)
+            "response", keys, lambda new: response.chances(histories, rates.take(new), now)
         )
         clicks = chances * windows[:, None].astype(np.float32)
         return bounded_rows(clicks) if len(clicks) else clicks

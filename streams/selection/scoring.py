@@ -58,11 +58,13 @@ class Scoring:
         models: Models | None,
         shelves: Sequence[Shelf],
         wanted: Collection[str] = (),
+        kept: KeptScores | None = None,
     ) -> None:
         eligibility, period = shelves[0].eligibility, shelves[0].settings.ingest.period
         if not aggregates.has_items:  # a new shop starts from its catalogue
             aggregates = Aggregates.blank(eligibility.now, period)
-        self._aggregates, self._sample, self._models, self._kept = aggregates, sample, models, KeptScores()
+        self._aggregates, self._sample, self._models = aggregates, sample, models
+        self._kept = kept or KeptScores()
         # A pin alone does not make an item known, or a mistyped one would be published.
         held = set(wanted).union(*(shelf.wanted.difference(shelf.rules.placed) for shelf in shelves))
         self._items = items = EligibleItems.available(aggregates, eligibility, held)

@@ -12,6 +12,7 @@ from ..state.user_sample import FrozenUserSample, UserSample
 from .pacing import Pacing, expecting, reprice
 from .problem import SelectionProblem
 from .publication import Publication, decide
+from .rows import KeptScores
 from .scoring import Scoring
 from .selector import Choice, choose
 from .shop import Shop
@@ -32,8 +33,8 @@ class Evidence:
     def none(cls) -> "Evidence":
         return cls(Aggregates(), UserSample(1).snapshot(), None)
 
-    def scoring(self, shop: Shop, wanted: Collection[str] = ()) -> Scoring:
-        return Scoring(self.aggregates, self.sample, self.models, shop.shelves(), wanted)
+    def scoring(self, shop: Shop, wanted: Collection[str] = (), kept: KeptScores | None = None) -> Scoring:
+        return Scoring(self.aggregates, self.sample, self.models, shop.shelves(), wanted, kept)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from ..kafka.producer import RowsByTopic
 from ..kafka.topics import TopicMonitor
 from ..metrics.selector import SelectorMetrics
 from ..records import kset
+from ..records.catalogue_index import CatalogueIndex
 from ..records.shelves import DEFAULT_SHELF
 from ..records.topics import CONTROL, KSET, KSETS, PROPOSALS, SHELVES
 from ..results.experiments import reports
@@ -80,6 +81,7 @@ class SelectorService:
         self._histories: Mapping[str, KSetHistory] = defaultdict(KSetHistory)
         self._round = Round({})  # the last one published, without its choices
         self._categories: Mapping[str, str] = {}  # as its events gave them
+        self._index = CatalogueIndex()
         self._failure = ""  # of the last solve
         self._solved_at = time.monotonic()  # or when there was last nothing to solve
 
@@ -104,7 +106,9 @@ class SelectorService:
         sales = self._with_sales.sales if self._views.caught_up(self._with_sales) else self._no_sales
         stock = self._stock.levels(merchandising.catalogue, sales, shared=shared)
         settings = self._settings_view.stored.applied_to(self._own_settings)
-        return Shop(merchandising, time.time(), settings, self._live, stock, self._categories)
+        return Shop(
+            merchandising, time.time(), settings, self._live, stock, self._categories, index=self._index
+        )
 
     @property
     def _has_items(self) -> bool:
