@@ -25,6 +25,7 @@ RUN combk run tiny.csv --state tiny --k 50 --w 5 --groups 8 && combk window --st
 RUN python -c "from combk.streams.kafka import partitioner; partitioner.partitions_of(['u'], 1)"
 RUN python -c "from combk.streams.ingest import warm_up; warm_up.warm_up()"
 RUN python -c "from combk.streams.services import selector, trainer; import combk.streams.services.api.service, combk.streams.services.worker.service"
+RUN python -c "import combk.ops.console.app, combk.streams.services.live_admin"
 
 # `--user` may name any uid, with no passwd entry. It needs a home for the state and the token, and numba ignores
 # a cache that it cannot write to. A new volume takes its mode from the folder that it covers.

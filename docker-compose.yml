@@ -1,7 +1,8 @@
 # docker compose up                            replays a simulated shop
 # COMBK_LOG=clicks.csv docker compose up       replays your log
 #
-# Grafana is at http://127.0.0.1:3000, and Kafka at 127.0.0.1:9092. See docs/compose.md.
+# The console is at http://127.0.0.1:8050, Grafana at http://127.0.0.1:3000, and Kafka at 127.0.0.1:9092.
+# See docs/compose.md.
 name: combk
 
 # A name without a value is passed on from your shell or .env, where it is set.
@@ -123,6 +124,19 @@ services:
     ports: ["127.0.0.1:8040:8040"]
     volumes: ["api:/var/lib/combk"]
 
+  # Other containers can reach its port, so it has a sign-in. The first is `admin`, with the password that
+  # `docker compose exec console cat accounts.toml.first-password` prints.
+  console:
+    <<: *service
+    command: [console]
+    ports: ["127.0.0.1:8050:8050"]
+    volumes: ["console:/var/lib/combk"]
+    environment:
+      <<: *settings
+      COMBK_PORT: 8050
+      COMBK_ACCOUNTS: /var/lib/combk/accounts.toml
+      COMBK_CONSOLE_DIR: /var/lib/combk/console
+
   prometheus:
     image: prom/prometheus:v3.13.2
     restart: unless-stopped
@@ -164,4 +178,5 @@ services:
 volumes:
   kafka:
   api:
+  console:
   prometheus:

@@ -1,12 +1,13 @@
 """Times every command and API call on small, usual and tenfold simulated inputs, with peak memory.
 
-Arguments choose among the sizes: small, usual, tenfold.
+Arguments choose among the parts: small, usual, tenfold, and console, which has a catalogue of 500,000 items.
 """
 
 import http.client
 import json
 import multiprocessing
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks import commands_console
 from benchmarks.results import save, show, stored
 from tests.support.broker import Kafka
 from tests.support.services import Service
@@ -69,13 +71,17 @@ def embedded(folder: Path, users: int, periods: int, rows: int) -> Iterator[Timi
     yield combk("solve", folder / "matrix.npy")
 
 
-def streamed(folder: Path, broker: str) -> Iterator[Timing]:
-    events = count_events(folder)
-    env = {
+def environment(folder: Path, broker: str) -> dict[str, str]:
+    return {
         "COMBK_BROKER": broker,
         "COMBK_TOPIC_PREFIX": f"{folder.name}-",
         "COMBK_STATE": str(folder / "live"),
     }
+
+
+def streamed(folder: Path, broker: str) -> Iterator[Timing]:
+    events = count_events(folder)
+    env = environment(folder, broker)
     yield combk("replay", folder / "log.csv", env=env)
     yield combk("load", "--catalogue", folder / "items.csv", env=env)
     began = time.perf_counter()
@@ -129,10 +135,49 @@ def timings(folder: Path, size: str, broker: str) -> Iterator[Timing]:
         yield combk("demo")
 
 
+def large_catalogue(folder: Path, broker: str) -> dict[str, dict]:
+    """The commands and the console on a state folder, and then the console on Kafka, beside `combk serve`."""
+    log, items, rules = folder / "log.parquet", folder / "items.parquet", folder / "rules.toml"
+    state, env = ("--state", folder / "state"), environment(folder, broker)
+    combk("simulate", log, *commands_console.SHOP)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(commands_console.write_catalogue, (items,))
+    rules.write_text(commands_console.RULES)
+    commands = [
+        combk("run", log, "--catalogue", items, "--rules", rules, *state),
+        combk("window", "u1", *state),
+        combk(
+            "load", "--rules", rules, "--dry-run", *state, name="load --rules --dry-run, which reviews them"
+        ),
+    ]
+    figures = {"on a folder": dict(commands_console.console(folder, *state))}
+    combk("replay", log, env=env)
+    commands.append(combk("load", "--catalogue", items, "--rules", rules, env=env, name="load, on Kafka"))
+    with Service(folder / "serve.log", "serve", "--rest", "1h", env=env) as service:
+        try:
+            service.wait(lambda: '"fallback":false' in service.get("/v1/kset")[1], timeout=900)
+            shutil.rmtree(folder / "console")
+            figures["on Kafka"] = dict(commands_console.console(folder, env=env))
+        finally:
+            service.stop()
+    return figures | {
+        "commands": {name: {"seconds": seconds, "peak_mb": peak} for name, seconds, peak in commands}
+    }
+
+
 def main() -> None:
+    if unknown := set(sys.argv[1:]) - {*SIZES, "console"}:
+        sys.exit(f"there is no part {min(unknown)}: choose among {', '.join(SIZES)} and console")
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch) / "kafka") as kafka:
-        for size in sys.argv[1:] or SIZES:
+        for size in sys.argv[1:] or (*SIZES, "console"):
             (folder := Path(scratch) / size).mkdir()
+            if size == "console":
+                save(
+                    "commands", stored("commands") | {size: (parts := large_catalogue(folder, kafka.address))}
+                )
+                for part, rows in parts.items():
+                    show(f"500,000 items: {part}", [{"what": name, **each} for name, each in rows.items()])
+                continue
             figures, events = {}, 0
             for name, seconds, peak in timings(folder, size, kafka.address):
                 figures[name] = {"seconds": seconds, "peak_mb": peak}

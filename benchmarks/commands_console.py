@@ -1,25 +1,67 @@
 """Times the console's pages over HTTP, and the commands that read the catalogue, with 500,000 items."""
 
+import http.client
+import re
+import statistics
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlencode
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tests.support.services import Service
+
 ITEMS, VISITED = 500_000, 50_000
-USERS, PERIODS = 20_000, 12
+SHOP = "--users", 10_000, "--items", VISITED, "--periods", 12, "--impressions"
+RULES = """
+pinned = ["sku11", "sku12"]
+banned = ["sku13"]
+maximum_per = {brand = 3}
+boost = {colour = {red = 1.2}}
+where = {price = {max = 200}}
+window.maximum_per = {brand = 1}
+
+[[campaigns]]
+name = "Spring"
+start = 2100-03-05T00:00:00Z
+end = 2100-03-08T00:00:00Z
+pinned = ["sku20"]
+boost = {category = {"Aisle 3" = 1.5}}
+"""
+NOUNS = ["mug", "lamp", "kite", "kettle", "boots", "camera", "planter", "candle", "robot", "vase"]
+TRIES = 5
+READING_SECONDS = 10  # for which the first page is looked at, while the console reads the catalogue's columns
+# Each try fills in another number, noun and shelf item, so that no answer is the one before.
+PAGES = {
+    "The shelf": "/?page={number}",
+    "Search, by price": "/?show=all&q={noun}&sort=price",
+    "All items, by name": "/?show=all&sort=name&page={number}",
+    "Barred items, by stock": "/?show=barred&sort=stock&page={number}",
+    "Suggestions": "/suggest/items?q={noun}+{number}",
+    "An item": "/item?id={item}",
+    "A shopper's window": "/shopper/window?who=user&user=u{number}",
+    "Rules": "/rules",
+    "Campaigns": "/campaigns",
+    "Publishing": "/publishing",
+    "History": "/history",
+    "Why an item is in": "/item/why?id={item}",
+    "Why an item is out": "/item/why?id=sku40000{number}",
+}
+
+Figures = dict[str, float]
 
 
 def write_catalogue(path: Path) -> None:
     """The simulator's ids, and many more that no event names."""
     rng, numbers = np.random.default_rng(0), np.arange(ITEMS)
-    nouns = np.array(
-        ["mug", "lamp", "kite", "kettle", "boots", "camera", "planter", "candle", "robot", "vase"]
-    )
-    brands = [f"Brand {each}" for each in rng.integers(2000, size=ITEMS)]
+    brands = [f"Brand{each}" for each in rng.integers(2000, size=ITEMS)]
     columns = {
         "item": [f"sku{each}" for each in numbers],
-        "name": list(map("{} {} {}".format, brands, rng.choice(nouns, ITEMS), numbers)),
+        "name": list(map("{} {} {}".format, brands, rng.choice(NOUNS, ITEMS), numbers)),
         "category": [f"Aisle {each % 20} > Bay {each}" for each in rng.integers(200, size=ITEMS)],
         "price": np.ceil(rng.lognormal(3, 0.8, ITEMS)) - 0.01,
         "stock": rng.integers(200, size=ITEMS),
@@ -28,3 +70,71 @@ def write_catalogue(path: Path) -> None:
         "image": [f"https://images.example/{each}.jpg" for each in numbers],
     }
     pq.write_table(pa.table(columns), path)
+
+
+class Editor:
+    """Uses the console as a browser would."""
+
+    def __init__(self, port: int) -> None:
+        self._port = port
+
+    def ask(self, path: str, **form: object) -> tuple[float, str]:
+        """Get a page, or post a form. Return the seconds that it took, and the answer."""
+        connection, began = http.client.HTTPConnection("127.0.0.1", self._port), time.perf_counter()
+        headers = {"Sec-Fetch-Site": "same-origin", "Content-Type": "application/x-www-form-urlencoded"}
+        connection.request("POST" if form else "GET", path, urlencode(form) or None, headers)
+        body = (response := connection.getresponse()).read().decode()
+        seconds = time.perf_counter() - began
+        connection.close()
+        if response.status != (303 if form else 200):
+            raise RuntimeError(f"{path} gave {response.status}: {body[-2000:]}")
+        return seconds, body
+
+    def cost_of(self, action: str, **form: object) -> float:
+        self.ask(action, **form)
+        return self.ask("/draft/cost")[0]
+
+    def publish(self) -> float:
+        digest = re.search(r'name="digest" value="(\w+)"', self.ask("/draft")[1])[1]
+        return self.ask("/draft/publish", digest=digest)[0]
+
+
+def console(
+    folder: Path, *arguments: object, env: dict[str, str] | None = None
+) -> Iterator[tuple[str, Figures]]:
+    """Start `combk console`, and time it."""
+    began, own = time.perf_counter(), ("--console-dir", folder / "console")
+    with Service(folder / "console.log", "console", *own, *arguments, env=env) as service:
+        service.wait(service.ready)
+        yield "Start, until ready", _figures(time.perf_counter() - began)
+        editor = Editor(service.port)
+        seconds, page = editor.ask("/")
+        yield "The first page", _figures(seconds)
+        items = list(dict.fromkeys(re.findall(r"id=(sku\d{3,})", page)))
+        time.sleep(READING_SECONDS)
+        for name, path in PAGES.items():
+            paths = (path.format(number=n + 1, noun=NOUNS[n], item=items[n]) for n in range(TRIES))
+            yield name, _figures(*(editor.ask(each)[0] for each in paths))
+        yield (
+            "Cost of a ban",
+            _figures(*(editor.cost_of("/rules/ban", item_id=each) for each in items[:TRIES])),
+        )
+        boosts = (
+            {"field": "category", "value": f"Aisle {n}", "direction": "up", "percent": 50}
+            for n in range(TRIES)
+        )
+        yield (
+            "Cost of a category's boost",
+            _figures(*(editor.cost_of("/rules/boost", **each) for each in boosts)),
+        )
+        later = (f"/draft/cost?at=2100-03-06T1{n}:00" for n in range(TRIES))
+        yield "Cost at a later time", _figures(*(editor.ask(each)[0] for each in later))
+        yield "The draft", _figures(*(editor.ask("/draft")[0] for _ in range(TRIES)))
+        yield "Review of the draft", _figures(editor.ask("/rules/review")[0])
+        yield "Publishing the draft", _figures(editor.publish())
+        yield "Cost of a ban, straight after", _figures(editor.cost_of("/rules/ban", item_id=items[TRIES]))
+        yield "Memory", {"mb": psutil.Process(service.process.pid).memory_info().rss / 2**20}
+
+
+def _figures(*seconds: float) -> Figures:
+    return {"median": statistics.median(seconds), "slowest": max(seconds)}

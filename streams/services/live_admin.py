@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -49,9 +49,10 @@ class _Changelog:
 
     TOPICS: ClassVar[tuple[str, ...]] = (CHANGELOG,)
 
-    def __init__(self, folder: Path) -> None:
-        self.aggregates, self.users = AggregatesView(SELECTOR_ENTRIES), UsersView(folder)
+    def __init__(self, users: UsersView) -> None:
+        self.aggregates, self.users = AggregatesView(SELECTOR_ENTRIES), users
         self.books, self.revision = BooksView(), 0
+        self.clear()
 
     def clear(self) -> None:
         self.aggregates.clear()
@@ -68,9 +69,8 @@ class _Changelog:
 class _Follower:
     """The views of one set of topics. Only the thread of the event loop touches them."""
 
-    def __init__(self, monitor: TopicMonitor, scratch: Path | None) -> None:
-        self._monitor, self._folder = monitor, TemporaryDirectory(prefix="combk-", dir=scratch)
-        self.changelog = WithSales(_Changelog(Path(self._folder.name)))
+    def __init__(self, monitor: TopicMonitor, users: UsersView) -> None:
+        self._monitor, self.changelog = monitor, WithSales(_Changelog(users))
         self.views, self.log, self.histories = ShopViews(), RevisionsView(), KSetHistoryView()
         self.runner = ViewRunner(monitor, *self.views.all, self.log, self.histories, self.changelog)
         self._evidence = Evidence.none()
@@ -92,10 +92,6 @@ class _Follower:
                 if changelog.revision != added_up and self.runner.complete(self.changelog):
                     added_up = await self._add_up()
                 await asyncio.sleep(max(_REST * (time.monotonic() - began), 0.5))
-
-    def close(self) -> None:
-        self.changelog.view.users.delete()
-        self._folder.cleanup()
 
     def shop(self) -> Shop:
         if not self.runner.caught_up(*self.views.all, self.log):  # half a catalogue is no catalogue
@@ -144,7 +140,7 @@ class _Follower:
 class LiveShopAdmin(KafkaShopAdmin):
     """`with LiveShopAdmin(broker) as admin:`. It starts while Kafka is away too, and keeps trying.
 
-    Like the API, it keeps a copy of every user's state, in a temporary folder inside `scratch`.
+    Like the API, it keeps a copy of every user's state, in `scratch` or a temporary folder, until it stops.
     """
 
     def __init__(self, broker: Broker, scratch: Path | None = None) -> None:
@@ -158,13 +154,25 @@ class LiveShopAdmin(KafkaShopAdmin):
         self._thread = threading.Thread(target=self._work, name="shop-follower", daemon=True)
 
     def __enter__(self) -> Self:
-        self._patient_until = time.monotonic() + _FIRST_SECONDS
+        with ExitStack() as stack:
+            folder = self._scratch or Path(stack.enter_context(TemporaryDirectory(prefix="combk-")))
+            try:
+                self._users = UsersView(folder)
+            except OSError as error:
+                if not isinstance(error.__context__, BlockingIOError):
+                    raise
+                raise OSError(
+                    f"{folder} is in use by another console: give each a folder of its own"
+                ) from None
+            stack.callback(self._users.delete)
+            self._patient_until, self._cleanup = time.monotonic() + _FIRST_SECONDS, stack.pop_all()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._loop.call_soon_threadsafe(self._task.cancel)
         self._thread.join()
+        self._cleanup.close()
 
     def problem(self) -> str | None:
         self._settled.wait(self._patient_until - time.monotonic())
@@ -256,9 +264,9 @@ class LiveShopAdmin(KafkaShopAdmin):
         while True:
             try:
                 monitor = (await asyncio.to_thread(ensure_topics, self._broker)).monitor()
-                with plain_errors(self._broker), closing(_Follower(monitor, self._scratch)) as follower:
+                with plain_errors(self._broker):
                     try:
-                        await follower.run(self._adopt)
+                        await _Follower(monitor, self._users).run(self._adopt)
                     except ExceptionGroup as group:
                         error = group.exceptions[0]  # the runner of the views has a group of its own
                         raise (error.exceptions[0] if isinstance(error, ExceptionGroup) else error) from None

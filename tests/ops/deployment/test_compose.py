@@ -26,8 +26,20 @@ def _variables(command):
 
 def test_ports_are_on_loopback(services):
     ports = [port for service in services.values() for port in service.get("ports", ())]
-    assert {port["published"] for port in ports} == {"3000", "8040", "9090", "9092"}
+    assert {port["published"] for port in ports} == {"3000", "8040", "8050", "9090", "9092"}
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+def test_the_console_has_a_sign_in_that_outlasts_its_container_and_no_password_that_clones_share(services):
+    console = services["console"]
+    settings, [volume], [port] = console["environment"], console["volumes"], console["ports"]
+    assert (volume["type"], str(port["target"])) == ("volume", settings["COMBK_PORT"])
+    assert Path(settings["COMBK_CONSOLE_DIR"]).is_relative_to(volume["target"])
+    # The documented `cat accounts.toml.first-password` runs in the image's working directory.
+    workdir = re.findall("^WORKDIR (.*)", _dockerfile(), re.MULTILINE)[-1]
+    assert settings["COMBK_ACCOUNTS"] == f"{volume['target']}/accounts.toml" == f"{workdir}/accounts.toml"
+    assert {"COMBK_ACCOUNTS", "COMBK_CONSOLE_DIR", "COMBK_HOST", "COMBK_PORT"} <= _variables("console")
+    assert not [name for name in settings if "PASSWORD" in name]
 
 
 def test_workers_can_be_scaled(services):
@@ -50,7 +62,7 @@ def test_a_setting_reaches_every_service():
     periods = {
         name: each["environment"]["COMBK_PERIOD"] for name, each in services.items() if "build" in each
     }
-    assert periods == dict.fromkeys(["api", "replay", "selector", "trainer", "worker"], "24h")
+    assert periods == dict.fromkeys(["api", "console", "replay", "selector", "trainer", "worker"], "24h")
 
 
 @pytest.mark.parametrize("given", ["clicks.csv", "./logs", "/data/my clicks.parquet"])
@@ -80,6 +92,7 @@ def test_any_user_may_write_wherever_the_services_do(services):
         re.findall("^WORKDIR (.*)", _dockerfile(), re.MULTILINE)[-1],
         services["worker"]["environment"]["COMBK_STATE"],
         services["api"]["command"][-1],
+        *map(services["console"]["environment"].get, ("COMBK_ACCOUNTS", "COMBK_CONSOLE_DIR")),
     ]
     assert [path for path in written if not any(map(Path(path).is_relative_to, writable.split()))] == []
 
@@ -90,7 +103,7 @@ def test_the_images_warm_up_imports_the_services():
     modules = subprocess.run(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True
     ).stdout
-    for service in ("api.service", "selector", "trainer", "worker.service"):
+    for service in ("api.service", "live_admin", "selector", "trainer", "worker.service"):
         assert f"combk.streams.services.{service}" in modules.split()
 
 
@@ -109,6 +122,7 @@ def test_prometheus_looks_for_every_service_on_its_port(services):
     jobs = yaml.safe_load((MONITORING / "prometheus" / "prometheus.yml").read_text())["scrape_configs"]
     scraped = {(*lookup["names"], lookup["port"]) for job in jobs for lookup in job["dns_sd_configs"]}
     lasting = {name: each for name, each in services.items() if {"build", "restart"} <= each.keys()}
+    del lasting["console"]  # it has no metrics
     assert scraped == {(name, int(each["environment"]["COMBK_PORT"])) for name, each in lasting.items()}
 
 
