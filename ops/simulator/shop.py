@@ -142,10 +142,6 @@ class Shop:
         """Return who visits in the coming period."""
         return list(self._users[self.world.visitors])
 
-    def arrivals(self) -> Floats:
-        """Return when each of `visitors()` arrives, and is shown their window."""
-        return self._arrivals(self.world.visitors)
-
     def tastes(self) -> dict[str, int]:
         """Return each user's main taste."""
         if isinstance(self.world, MatrixWorld):

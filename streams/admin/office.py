@@ -20,6 +20,7 @@ from ..records.kset import KSet
 from ..records.rules import ShopRules
 from ..records.shelves import DEFAULT_SHELF
 from ..selection.shop import Shelf, Shop
+from ..serving.arms import Assignment
 from ..serving.policies import Users
 from ..serving.snapshot import ServingSnapshot
 from ..state.revisions import Revision
@@ -88,6 +89,7 @@ class Window:
     group: ShopperGroup | None
     at: float
     campaigns: Sequence[str]
+    assignment: Assignment | None  # of an id's live window: the experiment and arm that decide it, if any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,16 +212,15 @@ class BackOffice:
     ) -> Window:
         """What an id, a group or a stranger is shown: live, or as solved for a time or a draft."""
         with self.admin.serving() as serving:
-            reach: dict[str, float] = {}
-            if at is None and draft is None:
-                reach = self._reach(serving.shop.shelf(shelf))
-            else:
+            is_live, assignment = at is None and draft is None, None
+            if not is_live:
                 serving = self._outlook().serving(serving, shelf, at, draft)
             found, number = serving.shop.shelf(shelf), shopper if isinstance(shopper, int) else None
             if isinstance(shopper, str):
-                [(_, [items], _)] = windows_of(serving, shelf, [shopper], split=False)
+                [(_, [items], [given])] = windows_of(serving, shelf, [shopper], split=is_live)
                 states = Users.of(*serving.users.resolve([shopper])).states
                 number = int(states.groups[0]) if states.histories.lengths[0] else None
+                assignment = given if given.experiment else None
             else:
                 items = found.as_served().kset.window(shopper)
         groups = [] if number is None else shopper_groups(found)
@@ -227,7 +228,8 @@ class BackOffice:
             raise ValueError(f"there is no group {shopper}")
         group = None if number is None else groups[min(number, len(groups) - 1)]
         known = isinstance(shopper, str) and number is not None
-        return Window(cards_of(items, found, reach), known, group, serving.shop.now, found.campaigns)
+        cards = cards_of(items, found, self._reach(found) if is_live else {})
+        return Window(cards, known, group, serving.shop.now, found.campaigns, assignment)
 
     def explain(self, item: str, shelf: str = DEFAULT_SHELF) -> Explanation:
         outlook = self._outlook()

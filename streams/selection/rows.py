@@ -46,7 +46,7 @@ class KeptScores:
         if len(known) > _MOST_KEPT * len(keys):
             known = self._columns[model] = {key: known[key].copy() for key in keys if key in known}
         if len(new := np.flatnonzero([key not in known for key in keys])):
-            known |= zip((keys[place] for place in new), (fresh := score(new)).T, strict=True)
+            known |= zip((keys[place] for place in new.tolist()), (fresh := score(new)).T, strict=True)
             if len(new) == len(keys):
                 return fresh
         return np.ascontiguousarray(np.array([known[key] for key in keys]).T)

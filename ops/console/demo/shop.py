@@ -1,6 +1,7 @@
 """Runs the simulated shop on a state folder: its first weeks at once, and then hour by hour."""
 
-import logging
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -19,15 +20,14 @@ from ....streams.settings import DAY, HOUR, Settings
 from ....streams.state.setup import Setup
 from .pictures import picture
 from .products import PICTURES
-from .shoppers import Shoppers
+from .shoppers import K, Shoppers, W
 from .story import ZONE, decisions
-
-log = logging.getLogger(__name__)
 
 DAYS = 14  # of history
 HOUR_SECONDS = 15.0  # that a simulated hour lasts, once the console is open
-_SETTINGS = Settings.of(k=48, w=8, period=DAY, attribution=2 * HOUR, groups=10, dimension=16, members=600)
+_SETTINGS = Settings.of(k=K, w=W, period=DAY, attribution=2 * HOUR, groups=10, dimension=16, members=600)
 _BROWSING_DAYS = 4  # before the shelves open, which the first model learns from
+_TRAINING_DAYS = 5  # between trainings. Each holds up publishing for a few seconds
 _RESTOCK_DAYS = 5  # after its last count, a sold-out item is delivered again
 
 
@@ -35,17 +35,23 @@ class SimulatedShop:
     def __init__(self, folder: Path, days: int = DAYS, progress: Progress = no_progress) -> None:
         opening = time.time() // HOUR * HOUR
         self._shoppers = Shoppers(opening - (days + _BROWSING_DAYS) * DAY, ZONE)
-        self.admin = FolderShopAdmin(folder)
+        self.admin, self._hours = FolderShopAdmin(folder), 0  # those played since the console opened
         self.routes = [web.get(PICTURES + "{item}.svg", self._picture)]
-        with self.admin.writing() as engine:
+        with (
+            subprocess.Popen([sys.executable, "-m", f"{__package__}.warm_up"]),
+            self.admin.writing() as engine,
+        ):
             self._begin(engine, days, opening, progress)
 
     def step(self) -> None:
         """Play the next hour, and solve the shelves again."""
+        self._hours += 1
         with self.admin.writing() as engine:
             self._play(engine, 1)
-            if self._shoppers.now % DAY == 0:
+            if self._hours % 24 == 0:
                 self._restock(engine)
+            if self._hours % (24 * _TRAINING_DAYS) == 0:
+                engine.train()
             self._select(engine)
 
     def _begin(self, engine: Engine, days: int, opening: float, progress: Progress) -> None:
@@ -58,6 +64,9 @@ class SimulatedShop:
             while waiting and waiting[0].day <= day:
                 edit = waiting.pop(0).edit
                 engine.configure(engine.setup, edit, edit.author)
+            if (days + day) % _TRAINING_DAYS == _TRAINING_DAYS - 1:
+                engine.train()
+            self._restock(engine)
             self._select(engine)
             self._play(engine, 24)
             progress("Simulating shoppers", (days + day + 1) / days)

@@ -1,22 +1,28 @@
 """The back office, on a state folder that commands change too."""
 
 import threading
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from msgspec import structs
 
 from combk.streams import folder_admin
+from combk.streams.admin import office as office_module
 from combk.streams.admin.edits import Load, RulesFile
 from combk.streams.admin.office import BackOffice
-from combk.streams.admin.preview import preview
+from combk.streams.admin.preview import Outlook, preview
 from combk.streams.admin.search import Query
 from combk.streams.embedded import Engine
 from combk.streams.folder_admin import FolderShopAdmin
 from combk.streams.records.catalogue_changes import CatalogueChanges
+from combk.streams.records.events import CLICK, IMPRESSION, Events
 from combk.streams.records.fields import Bounds
 from combk.streams.records.rules import ShopRules, rules_of
+from combk.streams.selection import scoring
+from combk.streams.selection.shelves import Round
 from tests.support.deals import CATALOGUE
-from tests.support.shops import HOUR
+from tests.support.shops import HOUR, START
 
 
 @pytest.fixture
@@ -27,6 +33,23 @@ def office(shop):
 
 def ids(cards):
     return [card.item.item for card in cards]
+
+
+def showings(count=4000):
+    """Windows of one item, which is clicked most often by those who like its kind."""
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(300, size=count), rng.integers(60, size=count)
+    shown = Events.of(
+        user=[f"u{user}" for user in users],
+        item=np.array(list(CATALOGUE), object)[items],
+        time=np.sort(START + HOUR * rng.uniform(6, 12, count)),
+        type=[IMPRESSION] * count,
+        source=["shelf"] * count,
+    )
+    liked = shown[rng.random(count) < np.where(users % 4 == items // 15, 0.6, 0.05)]
+    return Events.concat(
+        [shown, replace(liked, time=liked.time + 1, type=np.full(len(liked), CLICK, np.uint8))]
+    )
 
 
 def publish(office, **rules):
@@ -149,6 +172,44 @@ def test_windows_are_those_that_would_be_served_live_later_or_under_a_draft(shop
     assert (ids(later.cards)[0], later.campaigns, later.cards[0].marks) == ("k3-14", ["Later"], ("slot 1",))
     assert "k3-14" not in ids(office.window("default", "u1", now + HOUR, draft).cards)
     assert office.shop().merchandising.rules == ShopRules()
+
+
+def test_a_live_window_is_that_of_the_shoppers_arm(office):
+    publish(office, experiments=[{"name": "Ours", "arms": {"combk": 0.5, "external": 0.5}}])
+    windows = [office.window("default", f"u{number}") for number in range(20)]
+    assert {(each.assignment.arm, len(each.cards)) for each in windows} == {("combk", 3), ("external", 0)}
+
+
+def test_a_large_shop_is_made_ready_in_a_thread_and_its_outlook_renewed(office, monkeypatch):
+    solved, prepare = [], Outlook.prepare
+    monkeypatch.setattr(office_module, "LARGE", 1)
+    monkeypatch.setattr(Outlook, "prepare", lambda outlook: solved.append(outlook) or prepare(outlook))
+    old = office._outlook()
+    old.made_at -= office_module.OUTLOOK_SECONDS
+    office.shop()
+    with office._warming:
+        assert solved == [old, office._outlook()]
+    assert office._outlook() is not old
+
+
+@pytest.mark.parametrize("trust", [0, 1])
+def test_scores_that_are_kept_between_drafts_change_nothing(shop, trust, monkeypatch):
+    monkeypatch.setattr(scoring, "FEWEST", 0)  # so that each draft has other candidates
+    with Engine(shop.state) as engine:
+        if trust:
+            engine.fold(showings())
+            engine.train()
+        live, evidence = engine.evidence()
+    assert (evidence.models.trust > 0) == bool(trust)
+    outlook = Outlook(live, evidence)
+    for category in ("toys", "books", ["toys", "garden", "home"]):
+        draft = rules_of({"where": {"category": category}})
+        drafted = replace(live, merchandising=replace(live.merchandising, rules=draft))
+        [kept], [fresh] = (
+            each.problems.values() for each in (outlook._round(drafted), Round.scored(drafted, evidence))
+        )
+        assert kept.items == fresh.items
+        assert kept.preferences == pytest.approx(fresh.preferences, rel=1e-4)
 
 
 def test_a_frozen_shelf_shows_its_own_items_whatever_the_draft(shop, office):
