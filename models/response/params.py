@@ -32,7 +32,7 @@ class FeatureParams:
     user_prior: float = 3.0
     taste_prior: float = 1.5
     category_prior: float = 2.0
-    item_lift_prior: float = 15.0
+    item_lift_prior: float = 5.0
     pair_priors: tuple[float, float] = (2.0, 0.3)  # for a mild liking, and for a favourite
 
     # A user's visits are the stretches of this length in which they were active, so that no account can
