@@ -74,10 +74,15 @@ def fit_examination(examples: Examples, start: Examination, params: RegressionPa
     The shelf put its best items first, which must not pass for the places' own effect. So the regression
     controls for the place that the features would have given each item, and for the item's usual place at the
     time, since the shelf knew more than they do. The weights come from the showings that landed elsewhere.
+
+    A late place also has stronger rivals than the first has, which counts where a shopper makes one choice.
+    So each showing is taken given whether another of its window was clicked. That term also stands in for
+    the attention, since such a click shows that the window was looked at.
     """
     if not examples.positions.any():
         return structs.replace(start, places=np.ones_like(start.places))
-    scores = examples.features @ weights_of(fit(examples, start, params).coefficients, NAMES)
+    first = fit(examples, start, params)
+    scores = examples.features @ weights_of(first.coefficients, NAMES)
     order = np.lexsort((-scores, examples.windows))
     ranks = np.empty(len(order))
     ranks[order] = (
@@ -89,14 +94,23 @@ def fit_examination(examples: Examples, start: Examination, params: RegressionPa
     precisions = np.append(np.full(len(NAMES), params.control_precision), np.ones(controls.shape[1]))
     prior = np.append(weights_of(PRIOR, NAMES), np.zeros(controls.shape[1]))
     inside = np.hstack((examples.features, controls), dtype=np.float32), prior, precisions
-    outside = positions.BASIS[examples.positions], *positions.prior(params)
+    windows, (curve, firmness) = np.unique(examples.windows, return_inverse=True)[1], positions.prior(params)
+    rival_clicked = np.bincount(windows, examples.clicked)[windows] > examples.clicked
+    terms = np.column_stack((positions.BASIS[examples.positions], rival_clicked))
+    outside = terms, np.append(curve, 0), np.append(firmness, 1)
     flat = structs.replace(start, places=np.ones_like(start.places))
-    *_, slopes, fitted = _maximise(examples, inside, outside, flat, params)
-    return structs.replace(fitted, places=np.exp(positions.BASIS @ slopes))
+    *_, slopes, _ = _maximise(examples, inside, outside, flat, params, learn_attention=False)
+    return structs.replace(first.examination, places=np.exp(positions.BASIS @ slopes[:-1]))
 
 
 def _maximise(
-    examples: Examples, inside: _Terms, outside: _Terms, examination: Examination, params: RegressionParams
+    examples: Examples,
+    inside: _Terms,
+    outside: _Terms,
+    examination: Examination,
+    params: RegressionParams,
+    *,
+    learn_attention: bool = True,
 ) -> tuple[Floats, float, Floats, Examination]:
     """In a window that is looked at, P(click) = place's weight * exp(outside terms) * sigmoid(inside terms).
 
@@ -141,9 +155,10 @@ def _maximise(
             break
 
         # 2. A step of EM, on which windows those were.
-        looked_at, examination = _attend(examples, windows, chances, examination, params)
-        weights = examples.weights * looked_at[windows]
-        loss = evaluate(point)[0]
+        if learn_attention:
+            looked_at, examination = _attend(examples, windows, chances, examination, params)
+            weights = examples.weights * looked_at[windows]
+            loss = evaluate(point)[0]
     return (
         point[: len(means)],
         float(point[len(means) : split][-2:].mean() - means @ point[: len(means)]),

@@ -79,11 +79,25 @@ def test_it_finds_the_rates_and_invents_no_tastes(plain):
     assert model.trust == 1
 
 
-def test_position_weights_are_not_credited_with_the_better_items_placed_first():
-    def nearly_best_first(rng, users, seen):
-        return (-RATES * rng.lognormal(0, 0.5, (len(users), ITEMS))).argsort(axis=1)[:, :W]
+def nearly_best_first(rng, users, seen):
+    return (-RATES * rng.lognormal(0, 0.5, (len(users), ITEMS))).argsort(axis=1)[:, :W]
 
+
+def test_position_weights_are_not_credited_with_the_better_items_placed_first():
     log = shelf_log(windows=nearly_best_first, users=3000)
+    assert trained(log)[0].position_weights(W) == pytest.approx(POSITIONS, rel=0.1)
+
+
+def test_position_weights_are_not_charged_with_the_rivals_of_a_single_choice():
+    rng = np.random.default_rng(1)
+
+    def one_choice(users, items, *_):
+        alone = POSITIONS * 2 * RATES[items]
+        odds = np.column_stack((alone / (1 - alone), np.ones(len(items))))  # the last is for no click
+        chosen = (odds / rng.exponential(size=odds.shape)).argmax(axis=1)
+        return (chosen[:, None] == np.arange(W)) / POSITIONS
+
+    log = shelf_log(one_choice, nearly_best_first, users=3000)
     assert trained(log)[0].position_weights(W) == pytest.approx(POSITIONS, rel=0.1)
 
 
