@@ -50,7 +50,7 @@ class BooksWriter:
         unposted = Earnings.merge([page.earnings() for page in self._unposted])
         days = days_of(unposted.windows)
         for day in np.unique(days[days >= first]).tolist():
-            posted = PartitionBooks(scan(key_of(DAYS, day))).earnings(range(day, day + 1))
+            posted = [page.earnings() for page in PartitionBooks(scan(key_of(DAYS, day))).days.values()]
             earnings = Earnings.merge([*posted, unposted.where(days == day)]).bounded()
             self._rows.changes.update(rows_of(DAYS, day, serial, Page.of(serial, earnings)))
         expired = takewhile(lambda row: row[0] < key_of(DAYS, first), scan(DAYS))

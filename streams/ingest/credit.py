@@ -37,6 +37,8 @@ from ..state.earnings import (
     UNITS,
     UNPRICED,
     Earnings,
+    distinct_pairs,
+    sum_by,
 )
 from ..state.ledgers import CREDIT, Ledger
 
@@ -79,21 +81,18 @@ class Credited:
         return order_credits(self.histories.entries.take(places), owners[stored], self.windows[places])
 
     def earnings(self, chosen: Mask, sign: int) -> Earnings:
-        """A row for each of the chosen entries that is credited."""
+        """Those of the chosen entries."""
         places = np.flatnonzero(chosen & (self.windows > 0))
-        entries, values = self.histories.entries.take(places), np.zeros((len(places), COLUMNS))
-        kinds, amounts = entries["kind"], entries["value"]
-        bands = np.searchsorted(BANDS, entries["position"], side="right") - 1
-        values[
-            np.arange(len(places)), np.select([kinds == IMPRESSION, kinds == CLICK], [bands, CLICKS], ORDERS)
-        ] = 1
-        sold = np.flatnonzero(kinds == ORDER)
-        values[sold, UNITS], values[sold, REVENUE] = (
-            units_of(entries.take(sold)),
-            np.nan_to_num(amounts[sold]),
-        )
-        values[sold, UNPRICED] = values[sold, UNITS] * np.isnan(amounts[sold])
-        return Earnings(self.windows[places], entries["item"], sign * values)
+        entries, windows = self.histories.entries.take(places), self.windows[places]
+        firsts, rows = distinct_pairs(windows, entries["item"])
+        kinds, bands = entries["kind"], np.searchsorted(BANDS, entries["position"], side="right") - 1
+        columns = np.select([kinds == IMPRESSION, kinds == CLICK], [bands, CLICKS], ORDERS)
+        counts = np.bincount(rows * COLUMNS + columns, minlength=len(firsts) * COLUMNS)
+        values, sold = counts.reshape(-1, COLUMNS).astype(np.float64), kinds == ORDER
+        units, amounts = units_of(entries.compress(sold)), entries["value"][sold]
+        sales = np.column_stack((units, np.nan_to_num(amounts), units * np.isnan(amounts)))
+        values[:, [UNITS, REVENUE, UNPRICED]] = sum_by(rows[sold], sales, len(firsts))
+        return Earnings(windows[firsts], entries["item"][firsts], sign * values)
 
 
 def place(arrivals: Records, shelves: Objects, events: Indices, windows_of: WindowsOf) -> Keys:

@@ -28,7 +28,6 @@ from ..state.earnings import (
 
 OTHER_ITEMS = "(other items)"  # those that a day had no room for
 _UNKNOWN = Placement(OTHER_SHELVES)
-_MERGE_ROWS = 200_000
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,7 +84,7 @@ class Statement:
             for code, each in table.items()
             if shelf in (None, each.shelf) and campaign in (None, *each.campaigns)
         ]
-        earnings = _added(books.earnings(days))
+        earnings = books.earnings(days)
         if shelf is not None or campaign is not None:
             earnings = earnings.where(np.isin(codes_of(earnings.windows), codes))
         return cls(earnings, table, catalogue)
@@ -153,13 +152,3 @@ def figures(values: Floats) -> dict[str, Any]:
     amounts = {"units": values[..., UNITS].round(3), "revenue": values[..., REVENUE].round(2)}
     whole = {name: np.rint(each).astype(np.int64).tolist() for name, each in counts.items()}
     return whole | {name: (each + 0.0).tolist() for name, each in amounts.items()}
-
-
-def _added(parts: Iterable[Earnings]) -> Earnings:
-    """Merge as the parts come, since every partition has a row for most items."""
-    held: list[Earnings] = []
-    for part in parts:
-        held.append(part)
-        if sum(len(each.items) for each in held[1:]) > max(_MERGE_ROWS, len(held[0].items)):
-            held = [Earnings.merge(held)]
-    return Earnings.merge(held)

@@ -86,9 +86,8 @@ class PartitionBooks:
         current = takewhile(lambda n: n in self.slots and self.slots[n].serial == first + n, count())
         return [self.slots[slot] for slot in current]
 
-    def earnings(self, days: range) -> Iterator[Earnings]:
-        """Parts that add up to the earnings of these days."""
-        yield from (page.earnings() for day, page in self.days.items() if day in days)
+    def pending(self, days: range) -> Iterator[Earnings]:
+        """What the slots add to the rows of these days."""
         for page in self.unposted():
             wanted = [day for day in page.days if day in days and self._posted(day) < page.serial]
             if wanted:
@@ -115,8 +114,15 @@ class Books:
         """One that another thread may read while this one follows the rows."""
         return Books(*(each.copy() for each in list(self.partitions.values())))
 
-    def earnings(self, days: range) -> Iterator[Earnings]:
-        return (part for each in self.partitions.values() for part in each.earnings(days))
+    def earnings(self, days: range) -> Earnings:
+        """Each day is added up by itself first, since every partition has a row for most of its items."""
+        partitions = self.partitions.values()
+        known = {day for each in partitions for day in each.days if day in days}
+        posted = (
+            Earnings.merge([each.days[day].earnings() for each in partitions if day in each.days])
+            for day in known
+        )
+        return Earnings.merge([*posted, *(Earnings.merge(list(each.pending(days))) for each in partitions)])
 
     def placements(self) -> dict[int, Placement]:
         tables = (each.placements.used for each in self.partitions.values())

@@ -45,6 +45,14 @@ def codes_of(windows: Keys) -> Indices:
     return (windows & np.uint64(2**CODE_BITS - 1)).astype(np.int64)
 
 
+def distinct_pairs(windows: Keys, items: Keys) -> tuple[Indices, Indices]:
+    """A place of each distinct pair, and each place's number among those."""
+    pairs, rows = np.unique(mix(windows) ^ items, return_inverse=True)
+    places = np.empty(len(pairs), np.int64)
+    places[rows] = np.arange(len(rows))
+    return places, rows
+
+
 def sum_by(groups: Indices, values: Floats, count: int) -> Floats:
     """Add up the rows of `values` into `count` groups."""
     return np.stack([np.bincount(groups, column, count) for column in values.T], axis=1, dtype=np.float64)
@@ -63,9 +71,11 @@ class Earnings(msgspec.Struct, frozen=True):
             return NO_EARNINGS
         columns = zip(*((part.windows, part.items, part.values) for part in parts), strict=True)
         windows, items, values = map(np.concatenate, columns)
-        _, firsts, rows = np.unique(mix(windows) ^ items, return_index=True, return_inverse=True)
+        firsts, rows = distinct_pairs(windows, items)
         sums = sum_by(rows, values, len(firsts))
-        ids = {key: item for part in parts for key, item in part.ids.items()}
+        ids: dict[int, str] = {}
+        for part in parts:
+            ids |= part.ids
         return cls(windows[firsts], items[firsts], sums, ids).where(np.count_nonzero(sums, axis=1) > 0)
 
     def where(self, keep: Mask) -> "Earnings":

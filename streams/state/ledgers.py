@@ -48,12 +48,16 @@ class Ledger:
 
     @classmethod
     def decode(cls, rows: Sequence[bytes | None], dtype: np.dtype[np.void]) -> "Ledger":
-        for row in rows:
-            if row and not is_ledger(row, dtype):
-                raise FormatError("ledger", row[0], FORMAT)
-        lengths = [len(row) // dtype.itemsize if row else 0 for row in rows]
-        records = np.frombuffer(bytearray().join(row[1:] for row in rows if row), dtype)
-        return cls(np.arange(len(rows)).repeat(lengths), records)
+        owners = np.flatnonzero(np.fromiter(map(bool, rows), bool, len(rows)))
+        stored = list(filter(None, rows))
+        data, sizes = (
+            np.frombuffer(b"".join(stored), np.uint8),
+            np.fromiter(map(len, stored), np.int64, len(stored)),
+        )
+        starts = offsets_of(sizes)[:-1]
+        if (data[starts] != FORMAT).any():
+            raise FormatError("ledger", int(data[starts].max()), FORMAT)
+        return cls(owners.repeat(sizes // dtype.itemsize), np.delete(data, starts).view(dtype))
 
     def encode(self, users: int) -> list[bytes | None]:
         """A row for each user, or None where they have no records."""

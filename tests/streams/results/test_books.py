@@ -16,7 +16,7 @@ from combk.streams.selection.shop import Shop
 from combk.streams.serving.arms import assign
 from combk.streams.settings import DAY, HOUR, IngestSettings
 from combk.streams.state import earnings
-from combk.streams.state.books import DAYS, PartitionBooks
+from combk.streams.state.books import DAYS, Books, PartitionBooks
 from combk.streams.state.ledgers import read_enrolments
 from combk.streams.state.merchandising import Merchandising
 from combk.streams.state.stock_levels import StockLevels
@@ -279,7 +279,7 @@ def test_a_reader_counts_nothing_twice_between_the_rows_of_one_checkpoint(tmp_pa
         for key, row in shop.checkpoint(0).rows.items():
             if key.startswith(BOOKS):
                 reader.follow(key, row)
-                showings = sum(part.values.sum() for part in reader.earnings(range(10**6)))
+                showings = Books(reader).earnings(range(10**6)).values.sum()
                 assert showings in (2 * number, 2 * number + 2)
     assert showings == 14
 
