@@ -18,13 +18,13 @@ from ...records.served import ServedWindow
 from ...records.shelves import DEFAULT_SHELF
 from ...records.topics import SERVED
 from ...serving.arms import assign, running
-from ...serving.policies import Users, window_items
 from ...serving.window_plan import WindowPlan
 from ...serving.windows import best_windows
 from ..stock_views import StockView
 from ..view_runner import ViewRunner
 from ..views import CatalogueView, ShelvesView, WithSales
 from .access import Access
+from .batcher import WindowBatcher
 from .openapi import Refusal, Window, description
 from .queries import WindowQuery, refuse_unknown
 from .recorder import Recorder
@@ -48,7 +48,7 @@ class ApiService:
         self._needed = broadcast, self._catalogue, stock
         self._shelves = ServedShelves(broadcast, self._catalogue, stock, self._changelog.sales)
         self._recorder = Recorder(monitor.broker, monitor.states[SERVED].partitions)
-        self._wait_until = 0.0
+        self._batcher, self._wait_until = WindowBatcher(), 0.0
         self._latency = Histogram(
             "combk_window_duration_seconds", "Making one window.", ["shelf"], buckets=_BUCKETS
         )
@@ -100,29 +100,19 @@ class ApiService:
             return _json(Refusal(str(error)), 400)
         if not isinstance(shelf := await self._current(query.shelf), ServedShelf):
             return shelf
-        began, user, now = time.perf_counter(), query.user, round(time.time(), 3)
-        # An incomplete copy may hold a user who has since been forgotten.
-        complete = self._views.complete(self._changelog)
-        ids, stored = self._users.resolve([user]) if complete else ([user], [None])
-        experiments = running(shelf.rules, query.shelf, shelf.source.snapshots, now)
-        [given] = assign(experiments, query.shelf, [user], partial(self._users.enrolments, ids), now)
-        if given.shelf not in (query.shelf, EXTERNAL):
-            shelf = self._shelves.get(given.shelf) or shelf
-        items = (
-            []
-            if given.shelf == EXTERNAL
-            else window_items(shelf.policy(query, given.arm), Users.of(ids, stored))[0]
-        )
-        self._latency.labels(query.shelf).observe(time.perf_counter() - began)
-        window = Window(
-            user,
-            items,
-            shelf.snapshot.kset.version,
-            bool(stored[0]),
-            given.arm,
-            given.shelf,
-            given.experiment,
-        )
+        with self._latency.labels(query.shelf).time():
+            # An incomplete copy may hold a user who has since been forgotten.
+            user, now, complete = query.user, round(time.time(), 3), self._views.complete(self._changelog)
+            ids, [state] = self._users.resolve([user]) if complete else ([user], [None])
+            experiments = running(shelf.rules, query.shelf, shelf.source.snapshots, now)
+            [given] = assign(experiments, query.shelf, [user], partial(self._users.enrolments, ids), now)
+            items: list[str] = []
+            if given.shelf != EXTERNAL:
+                shelf = self._shelves.get(given.shelf) or shelf
+                alike = id(shelf.snapshot), given.arm, query.n, query.exclude, tuple(query.where.items())
+                items = await self._batcher.window(alike, shelf.policy(query, given.arm), ids[0], state)
+        version = shelf.snapshot.kset.version
+        window = Window(user, items, version, bool(state), given.arm, given.shelf, given.experiment)
         if query.details:
             window.details = shelf.details(items)
         if not query.preview and request.method != "HEAD":  # nobody sees the answer to a HEAD
@@ -133,7 +123,7 @@ class ApiService:
                 items=items,
                 shelf=given.shelf,
                 request=window.request,
-                version=window.version,
+                version=version,
                 arm=given.arm,
             )
             self._recorder.add(record, given.enrolment)

@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -88,13 +89,27 @@ def test_a_ban_made_while_the_api_was_frozen_holds_from_its_first_answer(shop, s
     assert banned not in window(api, "stranger")["items"]
 
 
-def test_a_window_under_an_anonymous_id_is_that_of_its_user(shop, start, live):
+def test_a_window_is_the_same_under_an_anonymous_id_and_among_other_requests(shop, start, live):
     write(shop, "changelog", {store.LINK + f"of-{user}".encode(): pack(Link(user, 0.0)) for user in USERS})
     api = start("api")
     api.wait(api.ready)
     for user in USERS:
         assert window(api, f"of-{user}") == window(api, user) | {"user": f"of-{user}"}
     assert window(api, f"of-{USERS[0]}")["known"]
+
+    # Requests that wait while the API is paused are served in one batch.
+    asked = [
+        f"{user}{more}"
+        for user in USERS
+        for more in ("", "&n=1", f"&exclude={live[0]}", f"&where=item:{live[1]}")
+    ]
+    alone = [window(api, each) for each in asked]
+    api.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(len(asked)) as pool:
+        together = pool.map(lambda each: window(api, each), asked)
+        time.sleep(0.5)
+        api.process.send_signal(signal.SIGCONT)
+        assert list(together) == alone
 
 
 def test_a_starting_api_never_knows_a_forgotten_user(shop, start, live, engine):
