@@ -61,10 +61,8 @@ def change_words(change: Change, words: Words) -> str:
         name = f"the {_KINDS[change.path[0]]} “{change.path[1]}”"
         if change.after is None:
             return f"Remove {name}"
-        details = (
-            rule_words((key,), change.after[key], words) for key in ("start", "end") if key in change.after
-        )
-        return ". ".join([f"Add {name}", *details])
+        ends = (("from", change.after.get("start")), ("until", change.after.get("end")))
+        return " ".join([f"Add {name}", *(f"{word} {words.time(time)}" for word, time in ends if time)])
     if change.after is not None:
         return rule_words(change.rule, change.after, words)
     match change.rule:

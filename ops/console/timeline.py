@@ -1,9 +1,9 @@
-"""Four weeks of the shop's calendar, as positions from 0 to 100."""
+"""Five weeks of the shop's calendar, as positions from 0 to 100."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 
-DAYS = 28
+DAYS = 35
 
 
 @dataclass(frozen=True)
@@ -12,10 +12,9 @@ class Timeline:
     zone: tzinfo
 
     @classmethod
-    def around(cls, first: date | None, now: float, zone: tzinfo) -> "Timeline":
-        """By default it begins on this week's Monday."""
-        today = datetime.fromtimestamp(now, zone).date()
-        return cls(first or today - timedelta(today.weekday()), zone)
+    def around(cls, first: date | None, today: date, zone: tzinfo) -> "Timeline":
+        """By default it begins on last week's Monday."""
+        return cls(first or today - timedelta(today.weekday() + 7), zone)
 
     @property
     def days(self) -> list[date]:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import jinja2
 from aiohttp import web
 
-from ...streams.admin.drafts import Path, Replay, RulesDraft, Tree, drafted, tree_of
+from ...streams.admin.drafts import Change, Path, Replay, RulesDraft, Tree, drafted, tree_of
 from ...streams.admin.office import BackOffice
 from ...streams.records.rules import ShopRules
 from ...streams.records.shelves import DEFAULT_SHELF
@@ -84,8 +84,9 @@ class Visit:
         return self.draft.over(self.live_rules)
 
     @cached_property
-    def drafted_items(self) -> set[str | None]:
-        return {item_of(each.rule, each.after or each.before) for each in self.draft.changes}
+    def drafted_items(self) -> dict[str | None, Change]:
+        """The latest change to each item."""
+        return {item_of(each.rule, each.after or each.before): each for each in self.draft.changes}
 
     @cached_property
     def rules(self) -> ShopRules:
@@ -137,9 +138,7 @@ class Visit:
 
     @cached_property
     def words(self) -> Words:
-        return Words(
-            self.shop.catalogue, self.rules.zone, self.office.currency(), self.shop.settings.ingest.period
-        )
+        return Words(self.shop, self.rules.zone, self.office.currency())
 
     @cached_property
     def problem(self) -> str | None:
@@ -149,14 +148,14 @@ class Visit:
     def health(self) -> Health:
         return health(self.shop, self.shelf_name, self.problem, self.words)
 
-    def url(self, path: str, **parameters: object) -> str:
+    def url(self, path: str, /, **parameters: object) -> str:
         """An address on the same shelf."""
         given = {"shelf": self.shelf_name} | parameters
         given["shelf"] = None if given["shelf"] == DEFAULT_SHELF else given["shelf"]
         query = urlencode({name: value for name, value in given.items() if value not in (None, "")})
         return f"{path}?{query}" if query else path
 
-    def here(self, **parameters: object) -> str:
+    def here(self, /, **parameters: object) -> str:
         """This page, with some parameters changed."""
         return self.url(self.request.path, **(dict(self.request.query) | parameters))
 

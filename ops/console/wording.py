@@ -4,10 +4,10 @@ import math
 import re
 from datetime import date, datetime, timedelta, tzinfo
 
-from ...streams.records.catalogue import Catalogue
 from ...streams.records.catalogue_changes import counted
 from ...streams.records.shelves import DEFAULT_SHELF
 from ...streams.records.times import seconds
+from ...streams.selection.shop import Shop
 
 OBJECTIVES = {"clicks": "clicks", "engagement": "engaged clicks", "orders": "orders", "revenue": "revenue"}
 
@@ -68,9 +68,15 @@ def shelf_label(name: str) -> str:
 
 
 def number(value: float) -> str:
-    """To three figures or so, with thousands marked."""
-    size = abs(value)
-    return f"{value:,.{0 if size >= 100 or value % 1 == 0 else 1 if size >= 10 else 2}f}".replace("-", "−")
+    """To two figures at least, with thousands marked."""
+    digits = 0 if abs(value) >= 10 else 1 if abs(value) >= 1 else 2
+    return f"{round(value, digits) + 0:,.15g}".replace("-", "−")
+
+
+def compact(value: float) -> str:
+    """For an axis: 2.5k."""
+    size, letter = next((each for each in ((1e6, "M"), (1e3, "k")) if abs(value) >= each[0]), (1, ""))
+    return number(value / size) + letter
 
 
 def percent(share: float, *, signed: bool = False) -> str:
@@ -93,8 +99,9 @@ def listed(names: list[str]) -> str:
 class Words:
     """In one shop's time zone and currency, and with its items' names."""
 
-    def __init__(self, catalogue: Catalogue, zone: tzinfo, currency: str | None, period: float) -> None:
-        self._catalogue, self.zone, self._currency, self._period = catalogue, zone, currency, period
+    def __init__(self, shop: Shop, zone: tzinfo, currency: str | None) -> None:
+        self._catalogue, self.zone, self._currency = shop.catalogue, zone, currency
+        self._period, self.today = shop.settings.ingest.period, self.local(shop.now).date()
 
     def item(self, item: str) -> str:
         entry = self._catalogue.get(item)
@@ -110,7 +117,8 @@ class Words:
     def amount(self, value: float, objective: str) -> str:
         if objective == "revenue":
             return self.money(value, exact=False) + " in revenue" * (not self._currency)
-        return f"{number(value)} {OBJECTIVES[objective]}"
+        figure, unit = number(value), OBJECTIVES[objective]
+        return f"{figure} {unit[:-1] if figure == '1' else unit}"
 
     @property
     def per_period(self) -> str:
@@ -125,10 +133,10 @@ class Words:
 
     def time(self, time: float | str) -> str:
         moment = self.local(seconds(time) if isinstance(time, str) else time)
-        return f"{moment:%a} {self.day(moment)} {moment:%Y, %H:%M}"
+        return f"{moment:%a} {self.day(moment)}, {moment:%H:%M}"
 
     def day(self, day: date) -> str:
-        return f"{day.day} {day:%b}"
+        return f"{day.day} {day:%b}" + f" {day.year}" * (day.year != self.today.year)
 
     def field(self, time: float | None) -> str:
         """As a `datetime-local` input takes it."""

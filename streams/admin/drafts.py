@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import xxhash
+from msgspec import structs
 
 from ..records.rules import MAX_RULES_BYTES, ShopRules, rules_of
 from ..records.shelves import DEFAULT_SHELF
@@ -167,6 +168,11 @@ def drafted(shop: Shop, draft: RulesDraft) -> Shop:
     shop = replace(shop, merchandising=replace(shop.merchandising, rules=rules))
     refuse_clashes(shop)
     return shop
+
+
+def without_ended(rules: ShopRules, now: float) -> ShopRules:
+    """For a review: a timeline keeps its past campaigns on purpose, so they are no mistake."""
+    return structs.replace(rules, campaigns=tuple(each for each in rules.campaigns if each.span[1] > now))
 
 
 def publishing(draft: RulesDraft, action: str, author: str) -> Edit:

@@ -1,12 +1,13 @@
 """Serves the console in a thread, and drives it in Chromium. For the tests and the screenshot."""
 
 import asyncio
+import re
 import shutil
 import threading
 from contextlib import contextmanager
 
 from aiohttp import web
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 # Nothing but loopback resolves, and the browser starts no traffic of its own.
 _FLAGS = (
@@ -18,6 +19,7 @@ _FLAGS = (
     "--disable-sync",
     "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+PASSWORD = "correct horse battery"
 LAPTOP, PHONE = {"width": 1366, "height": 820}, {"width": 375, "height": 740}
 
 
@@ -59,3 +61,49 @@ def settled(page):
     page.wait_for_load_state()
     page.locator("[aria-busy]:visible").first.wait_for(state="hidden")
     return page
+
+
+def press(page, name, says=None):
+    """Press the button, agree if it asks, and wait for the page to say so."""
+    page.get_by_role("button", name=name, exact=True).click()
+    top = page if hasattr(page, "goto") else page.page
+    if top.locator("dialog[open]").count():
+        top.get_by_role("button", name="Go ahead").click()
+    if says:
+        expect(top.get_by_role("status").or_(top.get_by_role("alert")).filter(has_text=says)).to_be_visible()
+
+
+def fill(place, fields):
+    for label, value in fields.items():
+        field = place.get_by_label(re.compile(rf"^\s*{re.escape(label)}\s*(\n|$)")).filter(visible=True).first
+        if field.evaluate("field => field.tagName") == "SELECT":
+            field.select_option(label=value)
+        else:
+            field.fill(value)
+
+
+def add_rule(page, section, fields, button="Add to draft", says="Saved in your draft"):
+    """On the page of a shelf's rules, or of a campaign."""
+    region = page.get_by_role("region", name=section, exact=True)
+    if not region.locator("details[open]").count():
+        region.locator("summary").click()
+    page.evaluate("document.getElementById('toast').replaceChildren()")
+    form = region.locator("form").filter(has=page.get_by_role("button", name=button, exact=True))
+    fill(form, fields)
+    press(form, button, says)
+    return region
+
+
+def publish(page, says="Published"):
+    page.goto("/draft")
+    press(page, "Publish now", says)
+
+
+def upload(page, name, content):
+    page.goto("/upload")
+    data = content.encode() if isinstance(content, str) else content
+    page.locator("[type=file]").set_input_files({"name": name, "mimeType": "text/csv", "buffer": data})
+
+
+def names(page):
+    return settled(page).locator(".card h3").all_inner_texts()

@@ -21,7 +21,7 @@ _ZONES = sorted({"UTC", *(name for name in available_timezones() if "/" in name 
 @routes.page("/campaigns")
 def campaigns(visit: Visit) -> web.Response:
     words = visit.words
-    timeline = Timeline.around(visit.query.day("from"), visit.shop.now, words.zone)
+    timeline = Timeline.around(visit.query.day("from"), words.today, words.zone)
     in_order = sorted(visit.rules.campaigns, key=lambda each: (each.span[1] <= visit.shop.now, each.span))
     drafted = {each.scope[1] for each in visit.draft.changes if each.scope[:1] == ("campaigns",)}
     return visit.page("campaigns", timeline=timeline, campaigns=in_order, drafted=drafted, zones=_ZONES)

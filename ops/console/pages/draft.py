@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from ....streams.admin.drafts import RulesDraft, Tree, publishing
+from ....streams.admin.drafts import RulesDraft, Tree, publishing, without_ended
 from ....streams.admin.office import Assessment
 from ..forms import Refusal
 from ..routing import Routes
@@ -94,7 +94,8 @@ def _moment(visit: Visit) -> float | None:
 
 
 def _assessment(visit: Visit) -> Assessment:
-    return visit.office.assess(visit.replay.rules, visit.shelf_name, _moment(visit))
+    rules = without_ended(visit.replay.rules, visit.shop.now)
+    return visit.office.assess(rules, visit.shelf_name, _moment(visit))
 
 
 def _reviewed(visit: Visit) -> RulesDraft:

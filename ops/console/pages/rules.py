@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from aiohttp import web
 
-from ....streams.admin.drafts import Path, changes_between, value_at
+from ....streams.admin.drafts import Path, changes_between, value_at, without_ended
 from ....streams.admin.review import nearest
 from ....streams.admin.search import Query
 from ....streams.records.fields import field_key
@@ -99,7 +99,9 @@ def rules(visit: Visit) -> web.Response:
 
 @routes.page("/rules/review", solves=True)
 def review(visit: Visit) -> web.Response:
-    return visit.fragment("warnings", warnings=visit.office.review(visit.rules))
+    return visit.fragment(
+        "warnings", warnings=visit.office.review(without_ended(visit.rules, visit.shop.now))
+    )
 
 
 @routes.action("/rules/pin")

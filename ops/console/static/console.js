@@ -126,7 +126,14 @@ async function watchHealth() {
   setTimeout(watchHealth, HEALTH_MS);
 }
 
-const filterSoon = debounced(filter, 200);
+// A draft's cost follows the start that is being typed for it.
+function retime(input) {
+  const address = new URL(location);
+  address.searchParams.set("at", input.value);
+  if (byId(input.dataset.times)) swap(address, input.dataset.times).catch(() => {}); // half a date is no failure
+}
+
+const [filterSoon, retimeSoon] = [debounced(filter, 200), debounced(retime, 500)];
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
@@ -139,6 +146,7 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("input", ({ target }) => {
   const form = target.form;
   if (form?.dataset.instant) filterSoon(form);
+  if (target.dataset.times) retimeSoon(target);
   const outdated = form?.dataset.outdates && byId(form.dataset.outdates);
   if (outdated) Object.assign(outdated, { disabled: true, textContent: "Check your corrections first" });
 });
