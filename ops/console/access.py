@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 
 from ...streams.admin.revising import default_author
-from ...streams.services.api.access import _is_loopback as is_loopback
+from ...streams.services.api.access import is_loopback
 from .accounts import Account, Accounts, Role
 from .forms import Refusal
 from .records import Records

@@ -19,7 +19,20 @@ from ...streams.records.catalogue_changes import counted
 from . import links, rule_words, wording
 from .access import Access, Sessions
 from .forms import Refusal
-from .pages import campaigns, draft, history, publishing, rules, shelf, shelves, shopper, sign_in, upload
+from .pages import (
+    campaigns,
+    draft,
+    experiments,
+    history,
+    publishing,
+    results,
+    rules,
+    shelf,
+    shelves,
+    shopper,
+    sign_in,
+    upload,
+)
 from .records import Records
 from .routing import CONSOLE, SOLVERS, TURNS, SignInNeeded
 from .uploads import Uploads
@@ -28,7 +41,20 @@ from .visit import Console, wants_json
 log = logging.getLogger(__name__)
 
 _HERE = Path(__file__).parent
-_PAGES = (shelf, shopper, rules, draft, campaigns, upload, publishing, shelves, history, sign_in)
+_PAGES = (
+    shelf,
+    shopper,
+    rules,
+    draft,
+    campaigns,
+    upload,
+    results,
+    experiments,
+    publishing,
+    shelves,
+    history,
+    sign_in,
+)
 _PROBES = ("/healthz", "/readyz")
 _SOLVER_THREADS = 2
 _FORM_BYTES = 2**20
@@ -97,7 +123,7 @@ def _templates(banner: str | None, *, has_sign_in: bool) -> jinja2.Environment:
     )
     filters = (
         *(counted, links.picture, links.web_link),
-        *(wording.listed, wording.number, wording.percent, wording.shelf_label, wording.span),
+        *(wording.compact, wording.number, wording.percent, wording.shelf_label, wording.span),
         *(rule_words.change_words, rule_words.place_words, rule_words.rule_words),
     )
     templates.filters |= {each.__name__: each for each in filters}

@@ -10,8 +10,9 @@ import jinja2
 from aiohttp import web
 
 from ...streams.admin.drafts import Change, Path, Replay, RulesDraft, Tree, drafted, tree_of
+from ...streams.admin.memo import Memo
 from ...streams.admin.office import BackOffice
-from ...streams.records.rules import ShopRules
+from ...streams.records.rules import MAX_SHELVES, ShopRules
 from ...streams.records.shelves import DEFAULT_SHELF
 from ...streams.selection.shop import Shelf, Shop
 from .access import Sessions, User
@@ -32,6 +33,7 @@ class Console:
     sessions: Sessions
     drafts: Records[RulesDraft]
     uploads: Uploads
+    memo: Memo = field(default_factory=lambda: Memo(MAX_SHELVES))
     notes: dict[str, str] = field(default_factory=dict)  # by user: what their next page tells them
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
@@ -163,7 +165,7 @@ class Visit:
         return self.fragment(template, note=self.console.notes.pop(self.user.name, None), **context)
 
     def fragment(self, template: str, /, **context: Any) -> web.Response:
-        return self.console.render(template, visit=self, words=self.words, url=self.url, **context)
+        return self.console.render(template, **({"visit": self, "words": self.words, "url": self.url} | context))
 
     def done(self, note: str, location: str | None = None) -> web.Response:
         """Go to `location`, or else back to the page that the form was on."""

@@ -14,7 +14,8 @@ OBJECTIVES = {"clicks": "clicks", "engagement": "engaged clicks", "orders": "ord
 _SYMBOLS = {"EUR": "€", "USD": "$", "GBP": "£"}
 _SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(:[\d.]+)?(Z|[+-]\d\d:\d\d)")
-_QUOTED = re.compile(r"(?<!\w)'([^']*)'(?!\w)")
+_QUOTED = re.compile(r"“[^”]*”|(?<!\w)'[^']*'(?!\w)|\"[^\"=]*'[^\"=]*\"")  # as the console or repr does it
+_HELD = re.compile(r"\0(\d+)\0")
 
 # Messages are written for the command line. These turn its flags and terms into the console's, in order.
 _REPHRASED = [
@@ -57,7 +58,9 @@ _REPHRASED = [
         (r"\b(undo|back) to revision\b", r"\1 to change"),
         (rf"\bshelf {DEFAULT_SHELF}\b|(?<=run on ){DEFAULT_SHELF}\b", "main shelf"),
         (rf"^{DEFAULT_SHELF}: ", "main shelf: "),
-        (r"\bauto\b", "automatic"),
+        (r"(?<=mode )auto\b|\bauto(?= mode)|(?<= to )auto$", "automatic"),
+        (r"^the catalogue is now the range", "from now on, only items in the catalogue are shown"),
+        (r"^the catalogue is no longer the range", "items outside the catalogue can be shown again"),
         (r"`", ""),
     )
 ]
@@ -143,10 +146,17 @@ class Words:
         return "" if time is None or math.isinf(time) else f"{self.local(time):%Y-%m-%dT%H:%M}"
 
     def clause(self, message: object) -> str:
-        text = str(message)
+        """What stands in quotes is someone's own text. It stays as it is, but an id becomes its item's name."""
+        quotes: list[str] = []
+
+        def hold(found: re.Match[str]) -> str:
+            quotes.append(found[0] if found[0][0] == "“" else f"“{self.item(found[0][1:-1])}”")
+            return f"\0{len(quotes) - 1}\0"
+
+        text = _QUOTED.sub(hold, str(message).replace("\0", ""))
         for pattern, words in _REPHRASED:
             text = pattern.sub(words, text)
-        return _TIME.sub(self._time_or_text, _QUOTED.sub(lambda found: f"“{self.item(found[1])}”", text))
+        return _HELD.sub(lambda found: quotes[int(found[1])], _TIME.sub(self._time_or_text, text))
 
     def line(self, message: object) -> str:
         text = self.clause(message)
@@ -158,5 +168,5 @@ class Words:
     def _time_or_text(self, found: re.Match[str]) -> str:
         try:
             return self.time(found[0])
-        except ValueError:  # the message quotes it as a mistake
+        except ValueError:  # it is the mistake that the message is about
             return found[0]

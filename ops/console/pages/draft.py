@@ -71,7 +71,8 @@ def discard(visit: Visit) -> web.Response:
 @routes.action("/draft/publish")
 def publish(visit: Visit) -> web.Response:
     shelf = visit.shelf_name if visit.shelf_name in visit.rules.names else None
-    is_new = _publish(visit, _reviewed(visit), visit.form.text("note", longest=200) or "publish a draft")
+    note = visit.form.text("note", longest=200)
+    is_new = _publish(visit, _reviewed(visit), f"publish “{note}”" if note else "publish a draft")
     return visit.done(
         "Published." if is_new else "The rules already said all that.", visit.url("/", shelf=shelf)
     )

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from ....streams.admin.edits import Load
 from ....streams.admin.revising import describe_changes
+from ....streams.records.catalogue import currency_of
 from ....streams.selection.shop import Shop
 from ...files.catalogue.reader import CatalogueFile
 from ...files.sources import Source
@@ -19,6 +20,7 @@ from ..forms import Refusal
 from ..routing import CONSOLE, TURNS, Routes, signed_in
 from ..uploads import MAX_UPLOAD_BYTES, SUFFIXES, Upload
 from ..visit import Visit, moved
+from ..wording import Words
 
 routes = Routes()
 
@@ -116,11 +118,14 @@ def check(visit: Visit) -> web.Response:
         file = _read(visit, upload)
         load, shop = _load(visit, upload, file), visit.shop
         after = load(shop, visit.office.admin.revisions()).merchandising
+        later = replace(shop, merchandising=after, described=None, stock=None)
+        named = replace(shop, described={**after.catalogue, **shop.catalogue})  # new items too
         outcome |= {
+            "words": Words(named, visit.words.zone, currency_of(after.catalogue)),
             "account": file.account,
             "uses": file.account.uses,
             "changes": describe_changes(shop.merchandising, after),
-            "leaving": _leaving(replace(shop, merchandising=after, described=None, stock=None)),
+            "leaving": _leaving(later),
             "same_stock": len(load.unchanged_stock(shop.merchandising.catalogue)),
             "samples": [after.catalogue[name] for name in list(file.changes.items)[:_SAMPLE_ITEMS]],
         }
@@ -196,7 +201,7 @@ def _read(visit: Visit, upload: Upload) -> CatalogueFile:
 
 def _load(visit: Visit, upload: Upload, file: CatalogueFile) -> Load:
     return Load(
-        action=f"upload {upload.name}",
+        action=f"upload “{upload.name}”",
         author=visit.user.name,
         catalogue=file.changes,
         replace=upload.replace,

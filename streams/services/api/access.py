@@ -17,7 +17,7 @@ class Access:
     def __init__(self, host: str, token: str | None, token_file: str | None) -> None:
         if token is None and token_file:
             token = _read_or_create(Path(token_file))
-        if token is None and not _is_loopback(host):
+        if token is None and not is_loopback(host):
             raise ValueError(f"--host {host} is open to other machines: set COMBK_TOKEN or --token-file")
         if token is not None and len(token) < _SHORTEST_TOKEN:
             raise ValueError(f"the token is too easy to guess: give {_SHORTEST_TOKEN} characters or more")
@@ -27,7 +27,7 @@ class Access:
         async def guarded(request: web.Request) -> web.StreamResponse:
             if self._token is None:
                 # A web page can point its own name at 127.0.0.1, but it cannot hide that name.
-                if not _is_loopback(request.url.host or ""):
+                if not is_loopback(request.url.host or ""):
                     return web.json_response({"error": "without a token, use a loopback address"}, status=403)
             else:
                 scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -40,7 +40,7 @@ class Access:
         return guarded
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

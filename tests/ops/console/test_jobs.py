@@ -3,15 +3,18 @@
 import re
 from datetime import datetime
 
+import pytest
 from playwright.sync_api import expect
 
 from combk.streams.admin.office import BackOffice
 from combk.streams.folder_admin import FolderShopAdmin
+from combk.streams.records.events import Events
 from combk.streams.records.fields import Bounds
 from combk.streams.records.rules import ShopRules, WindowRules
 from tests.support.cli import combk
 from tests.support.console import add_rule, fill, names, press, publish, settled, upload
 from tests.support.deals import CATALOGUE
+from tests.support.shops import HOUR, events
 
 
 def rules(admin):
@@ -277,3 +280,26 @@ def test_the_command_line_and_the_console_edit_the_same_rules(page, admin, tmp_p
         ("k3-9",),
         True,
     )
+
+
+def test_an_experiment_is_started_and_stopped_beside_a_draft(page, admin):
+    press(page, "Ban Kite number 0", "Saved in your draft")
+    page.goto("/experiments")
+    fill(page, {"Name": "Ours", "Compare personal picks with": "The shop's own shelf", "% who see that": "10"})
+    press(page, "Start", "“Ours” is running")
+    assert (rules(admin).experiments[0].arms, rules(admin).banned) == ({"combk": 0.9, "external": 0.1}, ())
+    fill(page, {"Name": "Another"})
+    press(page, "Start", "would both run on main shelf")
+    with admin.writing() as engine:
+        engine.fold(events(("u1", "k0-0", 6.1 * HOUR)))
+    press(page, "Stop Ours", "is stopped")
+    assert rules(admin).experiments[0].span[1] == pytest.approx(admin.shop().now)
+    expect(page.locator(".badge")).to_have_text("Ended")
+
+
+def test_a_download_keeps_a_formula_as_text(page, admin):
+    upload(page, "deals.csv", "SKU,Name\nk0-0,=1+1\n")
+    press(page, "Load into the catalogue", "is loaded")
+    with admin.writing() as engine:
+        engine.fold(Events.of(user=["u1"], item=["k0-0"], time=[admin.shop().now], source=["shelf"]))
+    assert ',"\'=1+1",' in page.request.get("/results.csv").text()

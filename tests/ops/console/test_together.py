@@ -83,4 +83,4 @@ def test_a_draft_a_session_and_what_was_typed_outlive_a_restart(admin, accounts,
     with console():
         press(page, "Publish now", "Published")
     [revision] = admin.revisions().revisions
-    assert (revision.action, revision.changes) == ("After the restart", ["banned: added 'k0-0'"])
+    assert (revision.action, revision.changes) == ("publish “After the restart”", ["banned: added 'k0-0'"])
