@@ -165,7 +165,9 @@ class Visit:
         return self.fragment(template, note=self.console.notes.pop(self.user.name, None), **context)
 
     def fragment(self, template: str, /, **context: Any) -> web.Response:
-        return self.console.render(template, **({"visit": self, "words": self.words, "url": self.url} | context))
+        return self.console.render(
+            template, **({"visit": self, "words": self.words, "url": self.url} | context)
+        )
 
     def done(self, note: str, location: str | None = None) -> web.Response:
         """Go to `location`, or else back to the page that the form was on."""

@@ -30,7 +30,9 @@ def results(visit: Visit) -> web.Response:
     question, admin = _question(visit), visit.office.admin
     found = results_of(admin, **question)
     measure = visit.query.choice("measure", _MEASURES, "revenue" if found.total.revenue else "clicks")
-    best = sorted(found.items, key=lambda each: -getattr(each, measure))[: min(_RANKED, (len(found.items) + 1) // 2)]
+    best = sorted(found.items, key=lambda each: -getattr(each, measure))[
+        : min(_RANKED, (len(found.items) + 1) // 2)
+    ]
     selling_out = (each for each in found.items if each.selling_out)
     lists = {
         "best": best,

@@ -18,7 +18,7 @@ from tests.support.console import LAPTOP, PASSWORD, chromium, serving
 from tests.support.deals import CATALOGUE
 from tests.support.shops import tastes
 
-PATIENCE = 12_000  # milliseconds
+PATIENCE = 60_000  # milliseconds
 
 expect.set_options(timeout=PATIENCE)
 

@@ -227,7 +227,7 @@ def test_a_sheet_is_understood_corrected_and_loaded(page, admin):
     expect(page.locator("#load")).to_be_disabled()
     press(page, "Check again")
     expect(page.get_by_text("Name changed for 1 item")).to_be_visible()
-    expect(page.get_by_text("12 items would leave the shelves")).to_be_visible()  # the file becomes the range
+    expect(page.get_by_text("would leave the shelves: Kite number 0 (sold out)")).to_be_visible()
     assert "new" not in admin.shop().catalogue
     press(page, "Load into the catalogue", "deals.csv is loaded")
     item = admin.shop().catalogue["new"]
@@ -285,7 +285,9 @@ def test_the_command_line_and_the_console_edit_the_same_rules(page, admin, tmp_p
 def test_an_experiment_is_started_and_stopped_beside_a_draft(page, admin):
     press(page, "Ban Kite number 0", "Saved in your draft")
     page.goto("/experiments")
-    fill(page, {"Name": "Ours", "Compare personal picks with": "The shop's own shelf", "% who see that": "10"})
+    fill(
+        page, {"Name": "Ours", "Compare personal picks with": "The shop's own shelf", "% who see that": "10"}
+    )
     press(page, "Start", "“Ours” is running")
     assert (rules(admin).experiments[0].arms, rules(admin).banned) == ({"combk": 0.9, "external": 0.1}, ())
     fill(page, {"Name": "Another"})

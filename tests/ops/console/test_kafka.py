@@ -24,7 +24,10 @@ def test_a_new_shop_is_filled_steered_and_measured(broker, prefix, start, tab, t
     shop = Broker(broker=broker, topic_prefix=prefix, partitions=1)
     console = start("console", "--console-dir", tmp_path / "console", "--partitions", 1)
     console.wait(console.ready)
-    services = start("worker", "--checkpoint", "500ms"), start("selector", "--k", 12, "--w", 3, "--interval", "1s")
+    services = (
+        start("worker", "--checkpoint", "500ms"),
+        start("selector", "--k", 12, "--w", 3, "--interval", "1s"),
+    )
     page = tab(f"http://127.0.0.1:{console.port}")
     expect(page.get_by_role("heading", name="fill this shelf")).to_be_visible()
     upload(page, "range.csv", SHEET)
@@ -32,7 +35,11 @@ def test_a_new_shop_is_filled_steered_and_measured(broker, prefix, start, tab, t
     clicks = tastes(1000)
     clicks = replace(clicks, time=clicks.time + time.time() - START - 6 * HOUR, source=clicks.source.copy())
     clicks.source[:] = "shelf"
-    wire.send(shop, "events", [{"key": u.encode(), "value": v} for u, v in zip(clicks.user, clicks.encode(), strict=True)])
+    wire.send(
+        shop,
+        "events",
+        [{"key": u.encode(), "value": v} for u, v in zip(clicks.user, clicks.encode(), strict=True)],
+    )
 
     def until(path, locator):
         """The selector answers in its own time."""
@@ -76,7 +83,10 @@ def test_a_new_shop_is_filled_steered_and_measured(broker, prefix, start, tab, t
 
 @pytest.mark.broker
 def test_while_the_broker_is_away_it_says_so_and_loses_nothing(console, tab, tmp_path):
-    with Kafka(tmp_path / "kafka") as kafka, LiveShopAdmin(Broker(broker=kafka.address, partitions=1)) as admin:
+    with (
+        Kafka(tmp_path / "kafka") as kafka,
+        LiveShopAdmin(Broker(broker=kafka.address, partitions=1)) as admin,
+    ):
         wait(lambda: not admin.problem())
         page = tab(console(admin))
         upload(page, "range.csv", SHEET)

@@ -20,7 +20,9 @@ def test_a_stranger_a_group_and_a_shopper_each_see_their_window(demo, simulated)
     group, [shopper] = office.groups()[0], office.shoppers(1)
 
     def expect_window(subject):
-        expect(demo.locator(".card h3")).to_have_text([card.item.name for card in office.window("default", subject).cards])
+        expect(demo.locator(".card h3")).to_have_text(
+            [card.item.name for card in office.window("default", subject).cards]
+        )
 
     demo.goto("/shopper")
     expect_window(None)
@@ -50,9 +52,15 @@ def test_results_agree_with_the_books_on_cards_in_the_chart_and_in_the_download(
     press(demo, "Show")
     demo.get_by_role("link", name=f"Clicks {asked.total.clicks:,}").click()
     demo.wait_for_url("**/*measure=clicks*")
-    heights = [float(each.get_attribute("height")[:-1]) for each in demo.locator(".bars rect:not(.hover)").all()]
-    assert [each / sum(heights) for each in heights] == pytest.approx([day.clicks / asked.total.clicks for day in asked.days], abs=0.001)
-    expect(demo.locator(".entries li").first).to_contain_text(max(asked.items, key=lambda each: each.clicks).name)
+    heights = [
+        float(each.get_attribute("height")[:-1]) for each in demo.locator(".bars rect:not(.hover)").all()
+    ]
+    assert [each / sum(heights) for each in heights] == pytest.approx(
+        [day.clicks / asked.total.clicks for day in asked.days], abs=0.001
+    )
+    expect(demo.locator(".entries li").first).to_contain_text(
+        max(asked.items, key=lambda each: each.clicks).name
+    )
     with demo.expect_download() as download:
         demo.get_by_role("link", name="Download").click()
     rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
@@ -104,7 +112,9 @@ def test_a_ban_is_drafted_by_keyboard_alone(demo, simulated):
     expect(demo.get_by_role("status")).to_contain_text("discarded")
 
 
-@pytest.mark.parametrize("options", [{}, {"viewport": PHONE, "color_scheme": "dark"}], ids=["laptop", "dark phone"])
+@pytest.mark.parametrize(
+    "options", [{}, {"viewport": PHONE, "color_scheme": "dark"}], ids=["laptop", "dark phone"]
+)
 def test_every_page_fits_its_screen_and_axe_finds_nothing(simulated, console, accounts, tab, options):
     assert AXE.exists(), "run `.ci/tools axe`"
     page, found = tab(console(simulated.admin, accounts, routes=simulated.routes), "buyer", **options), {}
@@ -124,7 +134,9 @@ def test_every_page_fits_its_screen_and_axe_finds_nothing(simulated, console, ac
     upload(page, "deals.csv", f"SKU,Price\n{item.item},1\n")
     page.get_by_text("What will change").wait_for()
     pages = "/?shelf=gifts /shopper?who=user /shopper /results /rules /draft /campaigns /campaign?campaign=Get+moving"
-    for path in f"{pages} /item?id={item.item} /experiments /upload /publishing /history /shelves /nowhere".split():
+    for (
+        path
+    ) in f"{pages} /item?id={item.item} /experiments /upload /publishing /history /shelves /nowhere".split():
         check(path)
     page.context.clear_cookies()
     check("/sign-in")

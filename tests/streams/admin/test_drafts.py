@@ -29,7 +29,9 @@ def drafted(values, rules=RULES):
 
 @pytest.mark.parametrize(("before", "after"), [(ShopRules(), RULES), (RULES, ShopRules()), (RULES, RULES)])
 def test_the_changes_between_two_documents_make_one_of_the_other(before, after):
-    draft = drafted({each.path: each.after for each in changes_between(tree_of(before), tree_of(after))}, before)
+    draft = drafted(
+        {each.path: each.after for each in changes_between(tree_of(before), tree_of(after))}, before
+    )
     stored = msgspec.json.decode(msgspec.json.encode(draft), type=RulesDraft)
     assert (stored.over(before).rules, stored.over(before).conflicts) == (after, [])
 
@@ -59,7 +61,9 @@ def test_only_changes_to_the_same_thing_conflict(ours, theirs, conflicts):
 
 def test_while_a_scheduled_draft_runs_every_shelf_is_as_if_it_had_been_published():
     draft = drafted({("banned", "x"): True, ("window", "slots", "2"): "y", ("shelves", "mail", "k"): 4})
-    published, scheduled = (each.over(RULES).rules for each in (draft, draft.scheduled("Sale", {"start": START}, RULES)))
+    published, scheduled = (
+        each.over(RULES).rules for each in (draft, draft.scheduled("Sale", {"start": START}, RULES))
+    )
     start = scheduled.campaigns[-1].span[0]
     for shelf in RULES.names:
         assert scheduled.of(shelf, start - 1) == RULES.of(shelf, start - 1)
