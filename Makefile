@@ -10,7 +10,7 @@ LOWEST_TESTS ?= tests/solver/test_solve.py tests/solver/test_rules.py tests/mode
 	tests/streams/admin/test_promotions.py::test_two_editors_cannot_overwrite_each_other_unknowingly \
 	tests/streams/services/test_shelf.py::test_one_port_serves_windows_metrics_and_a_true_description
 
-.PHONY: install demo console test test-broker test-rest test-lowest lint constraints
+.PHONY: install demo console screenshot test test-broker test-rest test-lowest lint constraints
 
 install: $(READY)
 
@@ -25,6 +25,9 @@ demo: $(READY)
 
 console: $(READY)
 	$(BIN)/combk console --demo --open
+
+screenshot: $(READY)
+	$(BIN)/python -m docs.screenshot
 
 # The broker tests mostly wait, so the others run beside them, and give way.
 test: $(READY)

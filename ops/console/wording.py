@@ -37,6 +37,7 @@ _REPHRASED = [
         (r"give --(catalogue-)?separator", "save it as an Excel workbook"),
         (r"name one with --catalogue-sheet", "type one's name under “Sheet”"),
         (r"--catalogue-sheet ", "The sheet "),
+        (r": give an id$", ". Choose one from the list, or give its id"),
         (r"left out by `where` on (.*)", r"outside the rule on \1"),
         (
             r"slot (\d+) lies beyond a window of w = (\d+)",
@@ -146,7 +147,7 @@ class Words:
         return "" if time is None or math.isinf(time) else f"{self.local(time):%Y-%m-%dT%H:%M}"
 
     def clause(self, message: object) -> str:
-        """What stands in quotes is someone's own text. It stays as it is, but an id becomes its item's name."""
+        """Text in quotes is someone's own. It stays as it is, but an id becomes its item's name."""
         quotes: list[str] = []
 
         def hold(found: re.Match[str]) -> str:

@@ -214,7 +214,8 @@ def test_a_proposal_is_approved_and_rolled_back_and_the_shelf_frozen(page, admin
 
 
 def test_a_sheet_is_understood_corrected_and_loaded(page, admin):
-    sheet = "SKU;Label;Price;Offer begins;Units left\nk0-0;Red kite;12,50;2026-02-01;0\nnew;Café;8,00;2026-03-09;5\nTotal;;20,50;;5\n"
+    sheet = "SKU;Label;Price;Offer begins;Units left\n"
+    sheet += "k0-0;Red kite;12,50;2026-02-01;0\nnew;Café;8,00;2026-03-09;5\nTotal;;20,50;;5\n"
     upload(page, "deals.csv", sheet)
     expect(page.locator(".notice.bad")).to_contain_text(
         "The column “Offer begins” may be the item's start. Choose below"

@@ -2,6 +2,7 @@
 
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -75,7 +76,8 @@ def test_a_new_shop_is_filled_steered_and_measured(broker, prefix, start, tab, t
     fill(page, {"Name": "Trending"})
     press(page, "Start", "is running")
     press(page, "Stop Trending", "is stopped")
-    rules = KafkaShopAdmin(shop).shop().merchandising.rules
+    with ThreadPoolExecutor() as thread:  # Playwright holds this one's event loop
+        rules = thread.submit(KafkaShopAdmin(shop).shop).result().merchandising.rules
     assert (rules.window.slots, rules.banned) == ({1: "k0-14"}, ())
     assert rules.experiments[0].span[1] <= time.time()
     assert console.stop() == 0

@@ -97,7 +97,8 @@ def test_an_open_console_takes_posts_only_from_its_own_pages_on_its_own_machine(
 
 def test_another_sites_page_can_neither_read_it_nor_frame_it_nor_post_to_it(admin, console, browser):
     address, other = console(admin), web.Application()
-    markup = f'<iframe src="{address}"></iframe><form method=post action="{address}/publishing/mode"><button name=mode value=frozen>Go'
+    markup = f'<iframe src="{address}"></iframe>'
+    markup += f'<form method=post action="{address}/publishing/mode"><button name=mode value=frozen>Go'
 
     async def home(_):
         return web.Response(text=markup, content_type="text/html")
@@ -117,7 +118,8 @@ def test_another_sites_page_can_neither_read_it_nor_frame_it_nor_post_to_it(admi
 
 def test_a_catalogues_text_links_and_pictures_stay_inert(page):
     name, odd = "<img src=x onerror=alert(1)>'", "a/b?c='d\"&e#f"
-    rows = f'k0-0,{name},{name},javascript:alert(1),/rules\n"a/b?c=\'d""&e#f",Odd,Toys,https://shop.test/a,data:image/gif\n'
+    rows = f"k0-0,{name},{name},javascript:alert(1),/rules\n"
+    rows += '"a/b?c=\'d""&e#f",Odd,Toys,https://shop.test/a,data:image/gif\n'
     upload(page, f"{name}.csv", "SKU,Name,Category,URL,Image URL\n" + rows)
     press(page, "Load into the catalogue", "is loaded")
     press(page, f"Pin {name}", "Saved in your draft")

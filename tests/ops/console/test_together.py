@@ -60,7 +60,7 @@ def test_a_viewer_is_offered_no_change_and_refused_every_one(admin, address, tab
         "/sign-in",
         "/sign-out",
     }
-    post = "path => fetch(path, {method: 'POST', body: new URLSearchParams({item: 'k0-0'})}).then(it => it.status)"
+    post = "path => fetch(path, {method: 'POST', body: 'item=k0-0'}).then(it => it.status)"
     assert {page.evaluate(post, path) for path in actions} == {403}
     assert len(actions) > 20
     press(page, "Sign out")
