@@ -123,7 +123,14 @@ def _templates(banner: str | None, *, has_sign_in: bool) -> jinja2.Environment:
     )
     filters = (
         *(counted, links.picture, links.web_link),
-        *(wording.compact, wording.number, wording.percent, wording.shelf_label, wording.span),
+        *(
+            wording.arm_label,
+            wording.compact,
+            wording.number,
+            wording.percent,
+            wording.shelf_label,
+            wording.span,
+        ),
         *(rule_words.change_words, rule_words.place_words, rule_words.rule_words),
     )
     templates.filters |= {each.__name__: each for each in filters}

@@ -6,7 +6,7 @@ from ...streams.admin.drafts import Change, Path
 from ...streams.records.catalogue_changes import counted
 from ...streams.records.shelves import DEFAULT_SHELF
 from ...streams.records.times import duration
-from .wording import OBJECTIVES, Words, listed, shelf_label, span
+from .wording import OBJECTIVES, Words, arm_label, listed, shelf_label, span
 
 _KINDS = {"shelves": "shelf", "campaigns": "campaign", "experiments": "experiment"}
 
@@ -96,7 +96,7 @@ def _setting_words(key: str, value: Any, words: Words) -> str:
         case "shelves" | "shelf":
             return f"Run on {listed([shelf_label(each) for each in ([value] if key == 'shelf' else value)])}"
         case "arms":
-            return f"Compare {listed([f'{name} ({share:.0%})' for name, share in value.items()])}"
+            return f"Compare {listed([f'{arm_label(name)} ({share:.0%})' for name, share in value.items()])}"
     return f"Set {key} to {value}"
 
 

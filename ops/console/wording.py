@@ -5,12 +5,19 @@ import re
 from datetime import date, datetime, timedelta, tzinfo
 
 from ...streams.records.catalogue_changes import counted
+from ...streams.records.experiments import COMBK, EXTERNAL, OWN_FIRST, TRENDING
 from ...streams.records.shelves import DEFAULT_SHELF
 from ...streams.records.times import seconds
 from ...streams.selection.shop import Shop
 
 OBJECTIVES = {"clicks": "clicks", "engagement": "engaged clicks", "orders": "orders", "revenue": "revenue"}
 
+_ARMS = {
+    COMBK: "Personal picks",
+    TRENDING: "What is trending",
+    OWN_FIRST: "What they clicked before",
+    EXTERNAL: "The shop's own shelf",
+}
 _SYMBOLS = {"EUR": "€", "USD": "$", "GBP": "£"}
 _SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(:[\d.]+)?(Z|[+-]\d\d:\d\d)")
@@ -69,6 +76,10 @@ _REPHRASED = [
 
 def shelf_label(name: str) -> str:
     return "Main shelf" if name == DEFAULT_SHELF else name
+
+
+def arm_label(arm: str) -> str:
+    return _ARMS.get(arm) or (shelf_label(arm) if arm == DEFAULT_SHELF else f"The shelf {arm}")
 
 
 def number(value: float) -> str:

@@ -71,6 +71,8 @@ def press(page, name, says=None):
         top.get_by_role("button", name="Go ahead").click()
     if says:
         expect(top.get_by_role("status").or_(top.get_by_role("alert")).filter(has_text=says)).to_be_visible()
+    else:
+        settled(top)
 
 
 def fill(place, fields):

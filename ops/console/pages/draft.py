@@ -51,8 +51,10 @@ def brief(visit: Visit) -> web.Response:
 
 @routes.action("/draft/drop")
 def drop(visit: Visit) -> web.Response:
-    visit.keep(visit.draft.without(visit.form.path("path")))
-    return visit.done("Taken out of your draft.")
+    path = visit.form.path("path")
+    loses_shelf = path == visit.shelf_scope and not visit.is_live
+    visit.keep(visit.draft.without(path))
+    return visit.done("Taken out of your draft.", "/draft" if loses_shelf else None)
 
 
 @routes.action("/draft/insist")

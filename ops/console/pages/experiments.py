@@ -8,32 +8,18 @@ from aiohttp import web
 
 from ....streams.admin.drafts import Path, RulesDraft, publishing
 from ....streams.admin.results import experiments_of
-from ....streams.records.experiments import (
-    COMBK,
-    EXTERNAL,
-    HOLDOUT,
-    MAX_EXPERIMENTS,
-    OWN_FIRST,
-    TRENDING,
-    Measure,
-)
+from ....streams.records.experiments import COMBK, HOLDOUT, MAX_EXPERIMENTS, POLICIES, Measure
 from ....streams.records.times import iso, seconds
 from ....streams.results.experiments import ExperimentReport
 from ..charts import Scale
 from ..forms import Refusal
 from ..routing import Routes
 from ..visit import Visit
-from ..wording import Words, shelf_label
+from ..wording import Words, arm_label
 from .draft import read_span
 
 routes = Routes()
 
-_POLICIES = {
-    COMBK: "Personal picks",
-    TRENDING: "What is trending",
-    OWN_FIRST: "What they clicked before",
-    EXTERNAL: "The shop's own shelf",
-}
 _WIDEST_LIFT = 2.0  # that the chart has room for
 
 
@@ -41,13 +27,11 @@ _WIDEST_LIFT = 2.0  # that the chart has room for
 def experiments(visit: Visit) -> web.Response:
     reports = experiments_of(visit.office.admin)
     reports.sort(key=lambda each: each.state == "ended")
-    labels = _POLICIES | {name: shelf_label(name) for name in visit.live_rules.names}
     running = {each.name for each in visit.live_rules.experiments if each.span[1] > visit.shop.now}
     return visit.page(
         "experiments",
-        reports=[(each, _verdict(each, labels, visit.words), _scale(each)) for each in reports],
+        reports=[(each, _verdict(each, visit.words), _scale(each)) for each in reports],
         stoppable=running,
-        labels=labels,
         rivals=_rivals(visit),
         measures=get_args(Measure),
     )
@@ -96,21 +80,19 @@ def stop(visit: Visit) -> web.Response:
 
 
 def _rivals(visit: Visit) -> dict[str, str]:
-    others = {name: f"The shelf “{name}”" for name in visit.live_rules.names if name != visit.live_shelf}
-    return {arm: words for arm, words in _POLICIES.items() if arm != COMBK} | others
+    arms = (*POLICIES, *visit.live_rules.names)
+    return {arm: arm_label(arm) for arm in arms if arm not in (COMBK, visit.live_shelf)}
 
 
-def _verdict(report: ExperimentReport, labels: Mapping[str, str], words: Words) -> str:
+def _verdict(report: ExperimentReport, words: Words) -> str:
     """With the arms called as the page calls them."""
     arms = "|".join(re.escape(arm.name) for arm in report.arms)
-    text = re.sub(
-        rf"(?<![\w-])({arms})(?![\w-])", lambda arm: f"“{labels.get(arm[0], arm[0])}”", report.verdict
-    )
-    return words.sentence(text)
+    text = re.sub(rf"(?<![\w-])({arms})(?![\w-])", lambda arm: f"“{arm_label(arm[0])}”", report.verdict)
+    return words.sentence(text.removeprefix("No winner so far. "))  # the headline says that
 
 
 def _scale(report: ExperimentReport) -> Scale:
-    found = (figure.against_control for arm in report.arms for figure in arm.figures.values())
+    found = (arm.figures[name].against_control for arm in report.arms for name in get_args(Measure))
     ends = [end for each in found if each for end in (each.lift, each.low, each.high) if end is not None]
     return Scale.over((min(max(end, -1), _WIDEST_LIFT) for end in (*ends, -0.01, 0.01)), smallest_step=0.01)
 

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from ....streams.admin.drafts import Path
 from ....streams.records.rules import MAX_SHELVES
 from ....streams.records.shelves import SHELF_NAME
 from ....streams.settings import MAX_K
@@ -42,4 +43,8 @@ def remove(visit: Visit) -> web.Response:
     name = visit.form.exact("name")
     if campaigns := [f"“{each.name}”" for each in visit.rules.campaigns if name in each.shelves]:
         raise Refusal(f"Take it out of these campaigns first: {listed(campaigns)}.")
-    return visit.edit({("shelves", name): None}, location="/shelves")
+    experiments = [each for each in visit.rules.experiments if each.covers(name)]
+    if running := [f"“{each.name}”" for each in experiments if each.span[1] > visit.shop.now]:
+        raise Refusal(f"Stop these experiments first: {listed(running)}.")
+    ended: list[Path] = [("experiments", each.name) for each in experiments]  # the books keep their reports
+    return visit.edit(dict.fromkeys([*ended, ("shelves", name)]), location="/shelves")

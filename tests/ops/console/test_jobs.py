@@ -81,7 +81,7 @@ def test_each_form_makes_its_rule(page, admin):
     add_rule(page, "Boosts", {"Is": "toys", "Direction": "Bury", "By %": "40"})
     add_rule(page, "Limits", {"At most": "4", "Items per": "brand"}, "Add limit")
     add_rule(page, "Limits", {"Items": "2", "From the category": "Home"}, "Add quota")
-    add_rule(page, "Only these items", {"Items whose": "price", "Test": "is at most", "Value": "15"})
+    add_rule(page, "Only these items", {"Items whose": "price", "Condition": "is at most", "Value": "15"})
     fill(page, {"Items on the shelf": "10", "Days to hide what was bought": "30"})
     press(page, "Save in draft")
     expect(page.get_by_label("Your draft")).to_contain_text("10 changes")

@@ -171,20 +171,13 @@ def test_an_upload_has_a_stated_limit_which_packing_does_not_get_round(page, mon
 def test_bad_input_to_any_address_is_refused_in_words(admin, console, tmp_path):
     address = console(admin)
     routes = build_app(admin, tmp_path / "other", Access("127.0.0.1", None)).router.routes()
-    fields = "id q page at from since until of who user group field value name place percent count k w path to latest"
-    fields += " version start end zone item proposal kind test mode measure category sort show"
+    fields = "id q page at from since until of who user group field value name place percent count"
+    fields += (
+        " k w path to latest version start end zone item proposal kind test mode measure category sort show"
+    )
+    texts = ("", "nan", "-1", "1e400", "9999-12-31", "\0", '["k"]', '["shelves", "x", "k"]', "x" * 200)
     for route in routes:
-        for text in (
-            "",
-            "nan",
-            "-1",
-            "1e400",
-            "9999-12-31",
-            "\0",
-            '["k"]',
-            '["shelves", "x", "k"]',
-            "x" * 200,
-        ):
+        for text in texts:
             values, path = dict.fromkeys(fields.split(), text), route.resource.canonical
             if route.method != "HEAD":
                 reply = ask(
