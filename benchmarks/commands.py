@@ -1,13 +1,12 @@
 """Times every command and API call on small, usual and tenfold simulated inputs, with peak memory.
 
-Arguments choose among the parts: small, usual, tenfold, and console, which has a catalogue of 500,000 items.
+Arguments choose among the parts: small, usual, tenfold, and with 500,000 items console and console-kafka.
 """
 
 import http.client
 import json
 import multiprocessing
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -26,6 +25,7 @@ from tests.support.services import Service
 
 # Users and periods of the simulated shop, then the rows of the solver's matrix.
 SIZES = {"small": (1000, 16, 100), "usual": (35_000, 48, 1000), "tenfold": (350_000, 48, 10_000)}
+CONSOLE = ("console", "console-kafka")
 COLUMNS = 5000
 REQUESTS = 500
 
@@ -135,48 +135,55 @@ def timings(folder: Path, size: str, broker: str) -> Iterator[Timing]:
         yield combk("demo")
 
 
-def large_catalogue(folder: Path, broker: str) -> dict[str, dict]:
-    """The commands and the console on a state folder, and then the console on Kafka, beside `combk serve`."""
+def large_inputs(folder: Path) -> tuple[Path, tuple[object, ...]]:
+    """A log, and the flags for a catalogue of 500,000 items and its rules."""
     log, items, rules = folder / "log.parquet", folder / "items.parquet", folder / "rules.toml"
-    state, env = ("--state", folder / "state"), environment(folder, broker)
     combk("simulate", log, *commands_console.SHOP)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(commands_console.write_catalogue, (items,))
     rules.write_text(commands_console.RULES)
-    commands = [
-        combk("run", log, "--catalogue", items, "--rules", rules, *state),
-        combk("window", "u1", *state),
-        combk(
-            "load", "--rules", rules, "--dry-run", *state, name="load --rules --dry-run, which reviews them"
-        ),
-    ]
-    figures = {"on a folder": dict(commands_console.console(folder, *state))}
+    return log, ("--catalogue", items, "--rules", rules)
+
+
+def console_on_a_folder(folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
+    (log, files), state = large_inputs(folder), ("--state", folder / "state")
+    yield _row(combk("run", log, *files, *state))
+    yield _row(combk("window", "u1", *state))
+    yield _row(combk("load", *files[2:], "--dry-run", *state, name="load --rules --dry-run"))
+    yield from commands_console.console(folder, *state)
+
+
+def console_on_kafka(folder: Path, broker: str) -> Iterator[tuple[str, dict[str, float]]]:
+    """Beside `combk serve`, whose selector goes on solving every ten seconds."""
+    (log, files), env = large_inputs(folder), environment(folder, broker)
     combk("replay", log, env=env)
-    commands.append(combk("load", "--catalogue", items, "--rules", rules, env=env, name="load, on Kafka"))
-    with Service(folder / "serve.log", "serve", "--rest", "1h", env=env) as service:
-        try:
-            service.wait(lambda: '"fallback":false' in service.get("/v1/kset")[1], timeout=900)
-            shutil.rmtree(folder / "console")
-            figures["on Kafka"] = dict(commands_console.console(folder, env=env))
-        finally:
-            service.stop()
-    return figures | {
-        "commands": {name: {"seconds": seconds, "peak_mb": peak} for name, seconds, peak in commands}
-    }
+    yield _row(combk("load", *files, env=env))
+    service = Service(folder / "serve.log", "serve", "--rest", "1h", env=env)
+    try:
+        service.wait(lambda: '"fallback":false' in service.get("/v1/kset")[1], timeout=900)
+        yield from commands_console.console(folder, env=env)
+    finally:
+        service.stop()
+
+
+def _row(timing: Timing) -> tuple[str, dict[str, float]]:
+    return f"combk {timing[0]}", {"median": timing[1], "mb": timing[2]}
 
 
 def main() -> None:
-    if unknown := set(sys.argv[1:]) - {*SIZES, "console"}:
-        sys.exit(f"there is no part {min(unknown)}: choose among {', '.join(SIZES)} and console")
+    if unknown := set(parts := sys.argv[1:] or [*SIZES, *CONSOLE]) - {*SIZES, *CONSOLE}:
+        sys.exit(f"there is no part {min(unknown)}: choose among {', '.join([*SIZES, *CONSOLE])}")
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch) / "kafka") as kafka:
-        for size in sys.argv[1:] or (*SIZES, "console"):
+        for size in parts:
             (folder := Path(scratch) / size).mkdir()
-            if size == "console":
-                save(
-                    "commands", stored("commands") | {size: (parts := large_catalogue(folder, kafka.address))}
+            if size in CONSOLE:
+                rows = dict(
+                    console_on_a_folder(folder)
+                    if size == "console"
+                    else console_on_kafka(folder, kafka.address)
                 )
-                for part, rows in parts.items():
-                    show(f"500,000 items: {part}", [{"what": name, **each} for name, each in rows.items()])
+                save("commands", stored("commands") | {size: rows})
+                show(f"{size}: seconds", [{"what": name, **each} for name, each in rows.items()])
                 continue
             figures, events = {}, 0
             for name, seconds, peak in timings(folder, size, kafka.address):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from msgspec import structs
 
 from ...models.codec import pack
@@ -85,9 +86,10 @@ class Outlook:
 
     def _round(self, shop: Shop, wanted: Sequence[str] = ()) -> Round:
         def score() -> Round:
-            scoring = self._scorings.recall(
-                shop.now, lambda: self.evidence.scoring(self._under(None, shop.now), kept=self._kept)
-            )
+            fields, live = shop.index.of(shop.catalogue), self._under(None, shop.now)
+            # Two times with as many starts and ends behind them have the same items on sale.
+            passed = tuple(np.count_nonzero(fields.numbers(name) <= shop.now) for name in ("start", "end"))
+            scoring = self._scorings.recall(passed, lambda: self.evidence.scoring(live, kept=self._kept))
             return _scored(shop, self.evidence, wanted, scoring)
 
         return self._rounds.recall((_key(shop), *wanted), score)

@@ -18,7 +18,8 @@ from combk.streams.folder_admin import FolderShopAdmin
 from combk.streams.records.catalogue_changes import CatalogueChanges
 from combk.streams.records.events import CLICK, IMPRESSION, Events
 from combk.streams.records.fields import Bounds
-from combk.streams.records.rules import ShopRules, rules_of
+from combk.streams.records.rules import ShopRules, WindowRules, rules_of
+from combk.streams.records.times import iso
 from combk.streams.selection import scoring
 from combk.streams.selection.shelves import Round
 from tests.support.deals import CATALOGUE
@@ -210,6 +211,16 @@ def test_scores_that_are_kept_between_drafts_change_nothing(shop, trust, monkeyp
         )
         assert kept.items == fresh.items
         assert kept.preferences == pytest.approx(fresh.preferences, rel=1e-4)
+
+
+def test_a_what_if_has_the_items_that_are_on_sale_at_its_own_time(shop, office):
+    now, best = int(office.shop().now), office.shelf().cards[0].item.item
+    shop.sheet(f"item,start,end\n{best},{iso(now + 2 * HOUR)},{iso(now + 4 * HOUR)}")
+    draft = ShopRules(window=WindowRules(slots={1: best}))
+    shown = [
+        best in ids(office.window("default", None, now + hours * HOUR, draft).cards) for hours in (1, 2, 3, 4)
+    ]
+    assert shown == [False, True, True, False]
 
 
 def test_a_frozen_shelf_shows_its_own_items_whatever_the_draft(shop, office):
