@@ -28,7 +28,7 @@ class Memo:
     def recall(
         self, key: Hashable, work: Callable[[], _T], basis: Sequence[object] = (), seconds: float = math.inf
     ) -> _T:
-        """The result holds for so many `seconds`, while the `basis` is the same numbers and very objects."""
+        """It holds for so many `seconds`, while the `basis` has equal numbers and bytes, and the same objects."""
         with (entry := self._entry(key)).lock:
             if time.monotonic() >= entry.until or not all(map(_same, basis, entry.basis)):
                 entry.result, entry.basis, entry.until = work(), basis, time.monotonic() + seconds
@@ -49,4 +49,4 @@ class Memo:
 
 
 def _same(first: object, second: object) -> bool:
-    return first is second or (isinstance(first, int | float) and first == second)
+    return first is second or (isinstance(first, int | float | bytes) and first == second)

@@ -9,15 +9,16 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from heapq import nsmallest
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import TypeVar
 
+from ...models.codec import pack
 from ..records.catalogue import currency_of
 from ..records.catalogue_changes import examples
 from ..records.control import Mode
 from ..records.fields import OWN_FIELDS, Fields
 from ..records.kset import KSet
-from ..records.rules import ShopRules
+from ..records.rules import MAX_FIELDS, ShopRules
 from ..records.shelves import DEFAULT_SHELF
 from ..selection.shop import Shelf, Shop
 from ..serving.arms import Assignment
@@ -308,8 +309,9 @@ class BackOffice:
     def _new_outlook(self) -> tuple[Outlook, Sequence[object]]:
         """One that has solved nothing yet, and what no older one may differ in."""
         shop, evidence = self.admin.evidence()
-        period = shop.now // shop.settings.ingest.period
-        basis = shop.merchandising.rules, self.admin.revisions().latest, evidence.models, period
+        rules, revision = shop.merchandising.rules, self.admin.revisions().latest
+        period, turns = shop.now // shop.settings.ingest.period, len(rules.changes_after(shop.now))
+        basis = pack(rules), revision, evidence.models, period, turns
         return Outlook(shop, evidence), basis
 
     def _warm(self) -> None:
@@ -330,5 +332,5 @@ class BackOffice:
         self.values("category")
         for query in (Query(text="a"), Query(sort="price"), Query(show="barred"), Query(sort="name")):
             self.search(query)
-        for field in set(self.fields()).difference(OWN_FIELDS):
+        for field in islice(filterfalse(OWN_FIELDS.__contains__, self.fields()), MAX_FIELDS):
             self.values(field)

@@ -1,6 +1,7 @@
 """A shop on Kafka for a process that stays up. It follows the topics in a thread, and answers from memory."""
 
 import asyncio
+import concurrent.futures
 import logging
 import threading
 import time
@@ -149,7 +150,7 @@ class LiveShopAdmin(KafkaShopAdmin):
         self._follower: _Follower | None = None
         self._failure = ""  # of the latest attempt to follow the topics
         self._settled = threading.Event()  # the first attempt has succeeded or failed
-        self._editor = threading.Lock()
+        self._editor, self._submitting, self._is_stopped = threading.Lock(), threading.Lock(), False
         self._task = self._loop.create_task(self._follow())
         self._thread = threading.Thread(target=self._work, name="shop-follower", daemon=True)
 
@@ -170,7 +171,9 @@ class LiveShopAdmin(KafkaShopAdmin):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loop.call_soon_threadsafe(self._task.cancel)
+        with self._submitting:  # so that no call is left waiting on a loop that has stopped
+            self._is_stopped = True
+            self._loop.call_soon_threadsafe(self._task.cancel)
         self._thread.join()
         self._cleanup.close()
 
@@ -253,7 +256,14 @@ class LiveShopAdmin(KafkaShopAdmin):
         self._settled.wait(self._patient_until - time.monotonic())
         if (follower := self._follower) is None:
             raise ConnectionError(self.problem())
-        return asyncio.run_coroutine_threadsafe(work(follower), self._loop).result()
+        with self._submitting:
+            answer = (
+                None if self._is_stopped else asyncio.run_coroutine_threadsafe(work(follower), self._loop)
+            )
+        with suppress(concurrent.futures.CancelledError):
+            if answer:
+                return answer.result()
+        raise ConnectionError("the shop is no longer being followed")
 
     def _work(self) -> None:
         with suppress(asyncio.CancelledError), asyncio.Runner(loop_factory=lambda: self._loop) as runner:

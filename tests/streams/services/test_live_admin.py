@@ -101,3 +101,5 @@ def test_it_starts_afresh_when_the_topics_are_deleted(shop, monkeypatch):
         with closing(kafka_admin.connect(shop)) as client:
             client.delete_topics([shop.topic("catalogue")])
         wait(lambda: admin.problem() is None and not admin.shop().catalogue)
+    with pytest.raises(ConnectionError, match="no longer"):
+        admin.shop()
