@@ -28,7 +28,7 @@ class Memo:
     def recall(
         self, key: Hashable, work: Callable[[], _T], basis: Sequence[object] = (), seconds: float = math.inf
     ) -> _T:
-        """It holds for so many `seconds`, while the `basis` has equal numbers and bytes, and the same objects."""
+        """It holds for so many `seconds`, while the `basis` has the same objects, numbers and bytes."""
         with (entry := self._entry(key)).lock:
             if time.monotonic() >= entry.until or not all(map(_same, basis, entry.basis)):
                 entry.result, entry.basis, entry.until = work(), basis, time.monotonic() + seconds
