@@ -19,5 +19,5 @@ def served_events(windows: Windows, time: float) -> Events:
             version=0,
             arm=given.arm,
         )
-        records += window.encode(given.enrolment)
+        records += window.encode(given.enrolling_in)
     return decode(records, type_codes({})).events

@@ -40,7 +40,7 @@ def windows_of(serving: Serving, name: str, ids: Iterable[str], *, split: bool =
 
     def serve(batch: list[str]) -> Windows:
         users, states = serving.users.resolve(batch)
-        assignments = assign(experiments, name, batch, lambda: serving.users.enrolments(users), now)
+        assignments = assign(experiments, name, users, lambda: serving.users.enrolments(users), now)
         members, windows = defaultdict(list), [list[str]() for _ in batch]
         for place, each in enumerate(assignments):
             if each.shelf != EXTERNAL:

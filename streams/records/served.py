@@ -35,11 +35,14 @@ class ServedWindow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     version: int
     arm: str
 
-    def encode(self, enrolment: Enrolment | None = None) -> list[bytes]:
-        """Any enrolment that goes with it, and then as many records as keep each within an event's size."""
+    def encode(self, enrolling_in: str | None = None) -> list[bytes]:
+        """The enrolment, if an experiment is named, and then as many records as keep each within an event's size."""
+        if enrolling_in:
+            enrolment = Enrolment(user=self.user, time=self.time, experiment=enrolling_in, arm=self.arm)
+            return [_encode(enrolment), *self.encode()]
         record, half = _encode(self), len(self.items) // 2
         if len(record) <= MAX_RECORD_BYTES or not half:
-            return [_encode(enrolment), record] if enrolment else [record]
+            return [record]
         first = msgspec.structs.replace(self, items=self.items[:half])
         second = msgspec.structs.replace(self, items=self.items[half:], position=self.position + half)
-        return first.encode(enrolment) + second.encode()
+        return first.encode() + second.encode()

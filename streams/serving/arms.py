@@ -9,7 +9,6 @@ from ...models.arrays import Indices, Keys
 from ...models.hashing import keys_of, uniform_hash
 from ..records.experiments import COMBK, EXTERNAL, HOLDOUT, Experiment, shelf_of_arm
 from ..records.rules import ShopRules
-from ..records.served import Enrolment
 from ..state.ledgers import ENROL_SECONDS, ENROLMENT, Ledger
 from ..state.salts import ARM_SALT
 from .snapshot import ServingSnapshot
@@ -22,7 +21,11 @@ class Assignment:
     shelf: str  # whose window they get: EXTERNAL for the shop's own
     arm: str = COMBK
     experiment: str | None = None
-    enrolment: Enrolment | None = None  # to be recorded with the window, where one is due
+    is_due: bool = False  # an enrolment is to be recorded with the window
+
+    @property
+    def enrolling_in(self) -> str | None:
+        return self.experiment if self.is_due else None
 
 
 def running(
@@ -48,8 +51,7 @@ def assign(
 ) -> list[Assignment]:
     """A shopper who has entered keeps their arm. One who is held out enters nothing else.
 
-    `ids` are as the shop gave them, so an anonymous id draws the same arm while its sign-in is on its way.
-    `enrolments` gives the ledgers of the users that they stand for.
+    The others draw an arm by their one of `ids`. `enrolments` gives their ledgers.
     """
     assignments = [Assignment(shelf)] * len(ids)
     if not experiments:
@@ -63,8 +65,7 @@ def assign(
         for place, (earlier, number) in enumerate(zip(assignments, arms.tolist(), strict=True)):
             if earlier.arm == COMBK:
                 arm = names[number]
-                record = Enrolment(user=ids[place], time=now, experiment=experiment.name, arm=arm)
-                owed = record if due[place] or earlier.enrolment else None
+                owed = bool(due[place] or earlier.is_due)
                 assignments[place] = Assignment(shelf_of_arm(arm, shelf), arm, experiment.name, owed)
     return assignments
 

@@ -12,7 +12,7 @@ from ...kafka.broker import Broker
 from ...kafka.errors import is_fatal
 from ...kafka.partitioner import partitions_of
 from ...kafka.producer import IdempotentProducer, OutgoingRecord
-from ...records.served import Enrolment, ServedWindow
+from ...records.served import ServedWindow
 from ...records.topics import SERVED
 
 log = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ class Recorder:
         waiting.set_function(lambda: len(self._waiting))
         partitions_of(["compiles"], partitions)  # now, and not while requests wait
 
-    def add(self, window: ServedWindow, enrolment: Enrolment | None = None) -> None:
-        records = window.encode(enrolment)
+    def add(self, window: ServedWindow, enrolling_in: str | None = None) -> None:
+        records = window.encode(enrolling_in)
         if self._bytes + (size := sum(map(len, records))) > self._limit:
             self._dropped.inc()
         else:

@@ -37,6 +37,7 @@ _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1)
 _REQUEST_BYTES = 12  # random, so that replicas need not agree on anything
 # After the process was paused, a ban may be waiting unread. So requests wait for rules that are this old,
 _UNCONFIRMED_SECONDS = 3.0
+_MOVE_SECONDS = 60.0  # within which a sign-in has moved a history, even past a worker's failure
 _WAIT_SECONDS = 1.5  # but only for this long at the start of an outage
 
 
@@ -105,7 +106,10 @@ class ApiService:
             user, now, complete = query.user, round(time.time(), 3), self._views.complete(self._changelog)
             ids, [state] = self._users.resolve([user]) if complete else ([user], [None])
             experiments = running(shelf.rules, query.shelf, shelf.source.snapshots, now)
-            [given] = assign(experiments, query.shelf, [user], partial(self._users.enrolments, ids), now)
+            # Just after a sign-in, the anonymous id's enrolment may still be on its way to the user.
+            moving = experiments and ids != [user] and self._users.signed_in_since(user, now - _MOVE_SECONDS)
+            ledgers = partial(self._users.enrolments, ids)
+            [given] = assign(experiments, query.shelf, [user] if moving else ids, ledgers, now)
             items: list[str] = []
             if given.shelf != EXTERNAL:
                 shelf = self._shelves.get(given.shelf) or shelf
@@ -126,7 +130,7 @@ class ApiService:
                 version=version,
                 arm=given.arm,
             )
-            self._recorder.add(record, given.enrolment)
+            self._recorder.add(record, given.enrolling_in)
         return _json(window)
 
     async def _current(self, name: str) -> ServedShelf | web.Response:

@@ -3,12 +3,13 @@
 import fcntl
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
 from ...kafka.reader import RecordBatch
 from ...records.topics import CHANGELOG
-from ...state.identities import resolve_users, user_ids
+from ...state.identities import Link, decode_row, resolve_users, user_ids
 from ...state.ledgers import read_enrolments
 from ...state.store import ENROLMENTS, LINK, USER, DamagedStoreError, Store
 from ..views import changelog_rows
@@ -41,29 +42,36 @@ class UsersView:
         shutil.rmtree(self._path, ignore_errors=True)
 
     def take(self, batch: RecordBatch) -> None:
-        try:
+        with self._noting_damage():
             if self._store:
                 rows = changelog_rows(batch)
                 self._store.write({key: row for key, row in rows if key.startswith((USER, LINK, ENROLMENTS))})
-        except DamagedStoreError:
-            self.damaged = True
 
     def resolve(self, ids: Sequence[str]) -> tuple[list[str], list[bytes | None]]:
         """The user that each id stands for, and their state."""
-        try:
+        with self._noting_damage():
             if self._store:
                 return resolve_users(self._store, ids)
-        except DamagedStoreError:
-            self.damaged = True
         return list(ids), [None] * len(ids)
 
+    def signed_in_since(self, alias: str, time: float) -> bool:
+        with self._noting_damage():
+            link = decode_row(self._store.get([LINK + alias.encode()])[0], Link) if self._store else None
+            return link is not None and link.time >= time
+        return False
+
     def enrolments(self, users: Sequence[str]) -> list[bytes | None]:
-        try:
+        with self._noting_damage():
             if self._store:
                 return read_enrolments(self._store, users)
-        except DamagedStoreError:
-            self.damaged = True
         return [None] * len(users)
 
     def ids(self) -> Iterator[str]:
         return user_ids(self._store) if self._store else iter(())
+
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedStoreError:
+            self.damaged = True

@@ -93,6 +93,15 @@ def test_a_window_is_the_same_under_an_anonymous_id_and_among_other_requests(sho
     write(shop, "changelog", {store.LINK + f"of-{user}".encode(): pack(Link(user, 0.0)) for user in USERS})
     api = start("api")
     api.wait(api.ready)
+    drawn = [window(api, f"new-{user}")["arm"] for user in USERS]
+    links = {store.LINK + f"new-{user}".encode(): pack(Link(user, time.time() + 600)) for user in USERS}
+    write(shop, "changelog", links)
+    api.wait(lambda: all(window(api, f"new-{user}")["known"] for user in USERS))
+    assert (
+        [window(api, f"new-{user}")["arm"] for user in USERS]
+        == drawn
+        != [window(api, user)["arm"] for user in USERS]
+    )
     for user in USERS:
         assert window(api, f"of-{user}") == window(api, user) | {"user": f"of-{user}"}
     assert window(api, f"of-{USERS[0]}")["known"]
@@ -168,7 +177,8 @@ def test_a_shop_that_only_calls_the_api_and_sends_clicks_has_each_showing_counte
     replies = [json.loads(api.get(f"/v1/window?user={user}")[1]) for user in shoppers]
     assert api.stop() == 0  # before its last windows are due to be written
 
-    served = {json.loads(record.value)["request"]: record for record in read(shop, "served")}
+    served = {json.loads(record.value).get("request"): record for record in read(shop, "served")}
+    assert json.loads(served.pop(None).value)["experiment"] == "holdout"
     assert [served[each["request"]].partition for each in replies] == partitions_of(shoppers, 3).tolist()
     assert len(served) == 9
     events = []
