@@ -29,6 +29,8 @@ def health(shop: Shop, name: str, problem: str | None, words: Words) -> Health:
         return Health("warning", "Nothing is on this shelf yet.")
     if kset.unmet:
         return Health("warning", f"Some rules cannot be kept: {words.clause(kset.unmet)}.")
+    if not kset.events:
+        return Health("warning", "The shop has sent nothing on shoppers yet, so these items are a guess.")
     if (quiet := shop.now - seconds(kset.event_time)) > max(shop.settings.ingest.period, _QUIET_SECONDS):
         return Health(
             "warning", f"The shelf is showing, but has heard nothing from shoppers for {span(quiet)}."

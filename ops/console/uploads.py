@@ -24,7 +24,6 @@ class Upload(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # of the file, as its owner knows it
     stamp: str  # new with each file and each correction, so that what is loaded is what was checked
     uses: dict[str, str] = {}  # corrections: for a column, its field, "feature" or "ignore"
-    unread: tuple[str, ...] = ()  # the fields whose column a correction has taken
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
@@ -81,7 +80,7 @@ class Uploads(Records[Upload]):
         return []
 
     def _options(self, user: str, upload: Upload, zone: str | None) -> SideFiles:
-        fields = dict.fromkeys(upload.unread, "")
+        fields: dict[str, str] = {}
         for name, use in upload.uses.items():
             fields[use] = "|".join(filter(None, [fields.get(use), plain(name)]))
         own = ("sheet", "encoding", "decimal", "time_format", "exact_ids")

@@ -140,10 +140,9 @@ def check(visit: Visit) -> web.Response:
 @routes.action("/upload/correct")
 def correct(visit: Visit) -> web.Response:
     upload, form = _checked(visit), visit.form
-    uses, unread = dict(upload.uses), set(upload.unread)
+    uses = dict(upload.uses)
     for number, column in enumerate(form.all("column")):
         if form.changed(name := f"use-{number}"):
-            unread.add(form.exact(f"was-{name}"))
             use = form.choice(name, USES, "")
             uses = {
                 other: each
@@ -159,7 +158,6 @@ def correct(visit: Visit) -> web.Response:
         upload,
         stamp=secrets.token_hex(8),
         uses=uses,
-        unread=tuple(sorted(unread - {"", "item", *_NOT_FIELDS})),
         sheet=form.text("sheet") or None,
         **changes,
     )

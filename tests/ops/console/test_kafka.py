@@ -25,10 +25,7 @@ def test_a_new_shop_is_filled_steered_and_measured(broker, prefix, start, tab, t
     shop = Broker(broker=broker, topic_prefix=prefix, partitions=1)
     console = start("console", "--console-dir", tmp_path / "console", "--partitions", 1)
     console.wait(console.ready)
-    services = (
-        start("worker", "--checkpoint", "500ms"),
-        start("selector", "--k", 12, "--w", 3, "--interval", "1s"),
-    )
+    services = [start("worker", "--checkpoint", "500ms")]
     page = tab(f"http://127.0.0.1:{console.port}")
     expect(page.get_by_role("heading", name="fill this shelf")).to_be_visible()
     upload(page, "range.csv", SHEET)
@@ -47,6 +44,7 @@ def test_a_new_shop_is_filled_steered_and_measured(broker, prefix, start, tab, t
         wait(lambda: page.goto(path) and locator.count(), console, *services)
 
     until("/results", page.get_by_role("link", name="Clicks 1,000"))
+    services.append(start("selector", "--k", 12, "--w", 3, "--interval", "1s"))  # now that all are in
     until("/", page.locator(".health.good"))
     best = page.locator(".card h3").first.inner_text()
     card = page.get_by_role("heading", name=best, exact=True)
