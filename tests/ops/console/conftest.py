@@ -106,7 +106,7 @@ def accounts(tmp_path_factory):
 @pytest.fixture(scope="session")
 def simulated(tmp_path_factory):
     """It has a model, results and an experiment. Tests publish nothing to it."""
-    with running(tmp_path_factory.mktemp("simulated") / "shop", live=False, days=9) as shop:
+    with running(tmp_path_factory.mktemp("simulated") / "shop", live=False, days=4) as shop:
         yield shop
 
 

@@ -45,7 +45,7 @@ def test_results_agree_with_the_books_on_cards_in_the_chart_and_in_the_download(
     expect(demo.locator(".card").first).to_contain_text(f"{best.clicks:,} clicks")
     assert len(set(demo.locator(".card h3 a").evaluate_all("all => all.map(a => a.href)"))) == len(live)
 
-    since, until = week.since, week.since + timedelta(2)
+    since, until = week.until - timedelta(3), week.until - timedelta(1)
     asked = results_of(simulated.admin, "default", since=since, until=until)
     demo.goto("/results")
     fill(demo, {"From": str(since), "To": str(until)})
