@@ -28,7 +28,10 @@ ELSEWHERE = 2
 SERVED = 4  # an impression from the API's record of a window
 REPORTED = 8  # an impression that was served, and that the shop has reported too
 HAS_UNITS = 16  # an order or a refund that shares its `tag` with its units: see `sales.SALE`
-PLACED = 32  # an impression or a click whose `tag` holds, in its lower half, the window that it belongs to
+PLACED = 32  # an impression or a click whose `tag` says where it was
+
+# Below its id, such a tag holds the number of the shelf that the event named, or 0, and then its window.
+WINDOW_BITS, SHELF_BITS = 30, 6
 
 MAX_POSITION = 255  # stands for any later position too
 REQUEST_BITS = 24  # of a request's key: so many fit `value` exactly
@@ -37,7 +40,7 @@ ENTRY = np.dtype(
     [
         ("item", np.uint64),
         ("time", np.float64),  # epoch seconds
-        # Key of a post-click feature's name. Or else its upper half is that of the event's id, if it has one.
+        # Key of a post-click feature's name. Or else the upper bits of the key of the event's id, or 0.
         ("tag", np.uint64),
         # A sale's amount, a post-click feature's value, or the key of an IMPRESSION's or a CLICK's request.
         ("value", np.float32),  # NaN if there is none

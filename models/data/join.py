@@ -20,8 +20,10 @@ from .history import (
     RETURNED,
     SERVED,
     SHELF,
+    SHELF_BITS,
     SHOWN,
     UNSURE,
+    WINDOW_BITS,
     Histories,
 )
 from .sales import is_order
@@ -42,7 +44,9 @@ REPEATED = -1  # it has been counted
 MERGED = -2  # it is the other record of an impression that was both served and reported
 CLAIMED = -3  # likewise, and it is the first to say that the impression was the shelf's
 
-_WINDOW_BITS = np.uint64(2**32 - 1)  # of a PLACED entry's tag
+# The parts of a PLACED entry's tag.
+_WINDOW, _PLACE = np.uint64(2**WINDOW_BITS - 1), np.uint64(2 ** (WINDOW_BITS + SHELF_BITS) - 1)
+_SHELF = _PLACE ^ _WINDOW
 
 
 def extend(
@@ -119,12 +123,12 @@ def _append(
 @kernel
 def _is_duplicate(history: Records, arrival: np.void) -> bool:
     """An event repeats one of its type and item with the same id, or that was served for the same request."""
-    named = _id_of(arrival)
+    named = arrival["tag"] & ~_PLACE  # 28 bits are enough among one user's events on one item
     if named == 0 and not arrival["origin"] & SERVED:
         return False
     for entry in history:
         if entry["item"] == arrival["item"] and entry["kind"] == arrival["kind"]:
-            if named != 0 and _id_of(entry) == named:
+            if named != 0 and entry["tag"] & ~_PLACE == named:
                 return True
             if entry["origin"] & arrival["origin"] & SERVED and _same_request(entry, arrival):
                 return True
@@ -134,11 +138,11 @@ def _is_duplicate(history: Records, arrival: np.void) -> bool:
 @kernel
 def _is_duplicate_sale(history: Records, arrival: np.void) -> bool:
     """Refunds of parts of one order share its id, so a refund repeats only one of the same time."""
-    order = _id_of(arrival)
+    order = arrival["tag"] >> np.uint64(32)  # the rest of a sale's tag holds its units
     if order == 0:
         return False
     for entry in history:
-        if entry["item"] == arrival["item"] and _id_of(entry) == order:
+        if entry["item"] == arrival["item"] and entry["tag"] >> np.uint64(32) == order:
             if is_order(entry) and is_order(arrival):
                 return True
             if entry["kind"] == arrival["kind"] and entry["time"] == arrival["time"]:
@@ -162,6 +166,7 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
             and (entry["origin"] ^ arrival["origin"]) & SERVED
             and entry["kind"] == IMPRESSION
             and not entry["origin"] & (REPORTED | ELSEWHERE)
+            and (_same_request(entry, arrival) or not _on_two_shelves(entry, arrival))
         ):
             distance = -1.0 if _same_request(entry, arrival) else abs(entry["time"] - arrival["time"])
             if distance <= nearest:
@@ -177,7 +182,7 @@ def _merge_impression(history: Records, arrival: np.void, attribution_window: fl
     # The shop knows best where it put the item.
     if arrival["position"] and not (arrival["origin"] & SERVED and merged["position"]):
         merged["position"] = arrival["position"]
-    merged["tag"] = max(merged["tag"], arrival["tag"]) & ~_WINDOW_BITS | merged["tag"] & _WINDOW_BITS
+    merged["tag"] = max(merged["tag"], arrival["tag"]) & ~_PLACE | merged["tag"] & _PLACE
     merged["origin"] = merged["origin"] & PLACED | SHELF | SERVED | REPORTED
     before = merged["flags"] & (PAIRED | ON_SHELF | UNSURE)
     merged["flags"] |= ON_SHELF
@@ -326,7 +331,7 @@ def _may_join(impression: np.void, click: np.void, attribution_window: float) ->
     if _same_request(impression, click) and (age >= 0 or impression["origin"] & SERVED):  # two clocks
         return True
     origins = impression["origin"] | click["origin"]
-    apart = origins & SHELF > 0 and origins & ELSEWHERE > 0
+    apart = (origins & SHELF > 0 and origins & ELSEWHERE > 0) or _on_two_shelves(impression, click)
     skew = MAX_SKEW if impression["origin"] & click["origin"] & SHELF else 0
     return not apart and -skew <= age <= attribution_window
 
@@ -344,15 +349,18 @@ def _pair(impression: np.void, click: np.void) -> None:
 
 @kernel
 def _take_window(entry: np.void, impression: np.void) -> None:
+    """A click keeps the shelf that it named, if any, since that decides what else it may join."""
     if impression["origin"] & PLACED:
-        entry["tag"] = entry["tag"] & ~_WINDOW_BITS | impression["tag"] & _WINDOW_BITS
+        taken = _PLACE if entry["kind"] == IMPRESSION else _WINDOW
+        kept = entry["tag"] & ~(taken if entry["origin"] & PLACED else _PLACE)
+        entry["tag"] = kept | impression["tag"] & taken
         entry["origin"] |= PLACED
 
 
 @kernel
-def _id_of(entry: np.void) -> np.uint64:
-    """Half the key of an event's id: enough among one user's events on one item. 0 if it has none."""
-    return np.uint64(entry["tag"]) >> np.uint64(32)
+def _on_two_shelves(one: np.void, other: np.void) -> bool:
+    first, second = one["tag"] & _SHELF, other["tag"] & _SHELF
+    return bool(one["origin"] & other["origin"] & PLACED and first and second and first != second)
 
 
 @kernel

@@ -95,12 +95,17 @@ def _show_outliers(results: Results) -> None:
     _show_list(
         "Likely to sell out within two days",
         [
-            f"{_label(row)}: {row.stock:,g} left, for about {24 * (row.days_of_stock or 0):.1f} hours"
+            f"{_label(row)}: {row.stock:,g} left, for {_hours(24 * (row.days_of_stock or 0))}"
             for row in scarce
         ],
     )
+    _show_list("Sold out", [_label(row) for row in results.items if row.stock == 0])
     if not results.knows_positions:
         click.echo("\nDuds are named once the model has learnt how much each place is seen.")
+
+
+def _hours(hours: float) -> str:
+    return f"about {hours:.0f} hours" if hours >= 1.5 else "an hour or less"
 
 
 def _show_list(title: str, lines: list[str]) -> None:

@@ -28,7 +28,8 @@ PAPER_BEHAVIOURS = (
 EVENT_FIELDS = (*(each.name for each in FIELDS), "items")
 ITEM_FIELDS = layouts.FIELDS  # the catalogue's
 CELL = "cell."  # before the name of a column that is read whole, for a mapping to look into
-# A file needs an `item` or `items` column, though a `forget` may leave it empty.
+# A file needs one of these columns, though a `forget` may leave it empty. An `enrol` has an arm and no item.
+_FOR_ITEM = ("item", "items", "arm")
 REQUIRED_COLUMNS = tuple(each.name for each in FIELDS if each.required or each.name == "item")
 
 
@@ -81,7 +82,7 @@ class Columns:
             held |= {"user"} if "anonymous" in held else set()
             return [name for name in REQUIRED_COLUMNS if name not in held]
         held = set(map(plain, header))
-        names = self.names | {"item": [*self.names.get("item", ()), *self.names.get("items", ())]}
+        names = self.names | {"item": [name for each in _FOR_ITEM for name in self.names.get(each, ())]}
         return [name for name in self._required if held.isdisjoint(names[name])]
 
     def match(self, header: Sequence[str], lists: Iterable[str] = ()) -> dict[str, int]:

@@ -33,6 +33,7 @@ _EXAMPLES = {
     "where": 'where = {brand = ["Acme"], price = {max = 20}}',
     "campaigns": "[[campaigns]], with two brackets on each side and a name below",
     "experiments": "[[experiments]], with two brackets on each side and a name below",
+    "measure": 'measure = "revenue", "orders" or "clicks"',
     "arms": "arms = {combk = 0.9, trending = 0.1}",
     "start": "start = 2027-01-09T08:00:00+01:00",
     "end": "end = 2027-01-10",

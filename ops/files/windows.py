@@ -20,14 +20,14 @@ def write_windows(batches: Iterable[Windows], path: Path) -> None:
 
     def table(windows: Windows) -> pa.Table:
         ids, items = pa.array(windows.ids, pa.string()), pa.array(windows.items, pa.list_(pa.string()))
-        arms = {name: pa.array(column) for name, column in windows.arms().items()}
+        labels = {name: pa.array(column) for name, column in windows.labels().items()}
         if is_nested:
-            return pa.table({"user": ids, "items": items, **arms})
-        if arms:
+            return pa.table({"user": ids, "items": items, **labels})
+        if "arm" in labels:
             items = pc.if_else(pc.equal(pc.list_value_length(items), 0), pa.scalar([None], items.type), items)
         owners = pc.list_parent_indices(items).to_numpy()
         positions = np.arange(len(owners)) - items.offsets.to_numpy()[owners] + 1
         places = {"user": ids.take(owners), "position": positions, "item": items.flatten()}
-        return pa.table(places | {name: column.take(owners) for name, column in arms.items()})
+        return pa.table(places | {name: column.take(owners) for name, column in labels.items()})
 
     write_tables(map(table, batches), table(Windows([], [], [])), path)

@@ -1,5 +1,6 @@
 """What the shelves and the experiments have earned, for the commands and the console."""
 
+import time
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -80,8 +81,7 @@ class Question:
         return reports(self.books.arms(), shop.merchandising.rules, shop.settings, shop.now)
 
     def experiment(self, name: str) -> ExperimentReport:
-        """The latest of that name."""
-        found = {each.name: each for each in reversed(self.experiments())}
+        found = {each.name: each for each in self.experiments()}
         if name not in found:
             known = f"there are {', '.join(found)}" if found else "the rules have none"
             raise ValueError(f"there is no experiment {name!r:.80}: {known}")
@@ -127,7 +127,9 @@ class Question:
 
     @cached_property
     def _days(self) -> range:
-        today = datetime.fromtimestamp(self.shop.now, self.shop.merchandising.rules.zone).date()
+        today = datetime.fromtimestamp(
+            self.shop.now or time.time(), self.shop.merchandising.rules.zone
+        ).date()
         last = (self.until or max(today, self.since or today)).toordinal()
         usual = DEFAULT_DAYS if self.campaign is None else KEPT_DAYS
         first = self.since.toordinal() if self.since else max(last - usual + 1, 1)

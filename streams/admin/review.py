@@ -23,14 +23,17 @@ def review(shop: Shop, seen: Iterable[str] = ()) -> list[str]:
     """Return warnings. `seen` holds the ids that events have named."""
     if others := {item: Item(item) for item in seen if item not in shop.catalogue}:
         shop = replace(shop, described={**shop.catalogue, **others})
-    ended = [
+    timed = [
         f"campaign {each.name!r} ended at {iso(each.span[1])}"
         for each in shop.merchandising.rules.campaigns
         if each.span[1] <= shop.now
     ]
+    if shop.settings.ingest.holdout:
+        coming = (each for each in shop.merchandising.rules.experiments if each.span[1] > shop.now)
+        timed += [f"the holdout pauses while the experiment {each.name!r} runs" for each in coming]
     if not shop.catalogue:  # nothing to compare with yet
-        return ended
-    return [*ended, *idle_rules(shop, shop.shelf().eligibility.everything()), *foreseen_clashes(shop)]
+        return timed
+    return [*timed, *idle_rules(shop, shop.shelf().eligibility.everything()), *foreseen_clashes(shop)]
 
 
 def idle_rules(shop: Shop, fields: Fields) -> Iterator[str]:

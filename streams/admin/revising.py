@@ -52,7 +52,7 @@ def revised(shop: Shop, log: RevisionLog, edit: Edit, author: str) -> tuple[Merc
         raise ValueError(f"--author needs 1 to {MAX_AUTHOR} characters")
     draft = edit(shop, log)
     if draft.restores is None:
-        _refuse_new_arms(shop, draft.merchandising.rules)
+        _refuse_new_terms(shop, draft.merchandising.rules)
     return draft.merchandising, _record(log, shop, shop.merchandising, draft, author, time.time())
 
 
@@ -82,12 +82,14 @@ def describe_changes(before: Merchandising, after: Merchandising) -> list[str]:
     return lines if len(lines) <= _LINES else [*lines[:_LINES], f"and {len(lines) - _LINES:,} more"]
 
 
-def _refuse_new_arms(shop: Shop, rules: ShopRules) -> None:
-    begun = {each.name: each.key for each in shop.merchandising.rules.experiments if each.span[0] <= shop.now}
-    for each in rules.experiments:
-        if begun.get(each.name, each.key) != each.key:
+def _refuse_new_terms(shop: Shop, rules: ShopRules) -> None:
+    """Other arms would move its shoppers, and another measure could be picked to suit the figures."""
+    begun = {each.name: each for each in shop.merchandising.rules.experiments if each.span[0] <= shop.now}
+    for new in rules.experiments:
+        old = begun.get(new.name, new)
+        if (old.key, old.measure, old.baseline) != (new.key, new.measure, new.baseline):
             raise ValueError(
-                f"the experiment {each.name!r} has begun, and other arms or shares would move its shoppers: "
+                f"the experiment {new.name!r} has begun, so its shelf, arms, control and measure are fixed: "
                 "give it an `end`, and add one with a new name"
             )
 

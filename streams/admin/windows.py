@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..records.experiments import EXTERNAL, shelf_of_arm
+from ..records.shelves import DEFAULT_SHELF
 from ..serving.arms import Assignment, assign, running
 from ..serving.policies import Users, window_items
 from .interface import Serving
@@ -18,21 +19,29 @@ class Windows(NamedTuple):
     items: list[list[str]]  # none for a shopper who gets the shop's own shelf
     assignments: list[Assignment]
 
-    def arms(self) -> dict[str, list[str | None]]:
-        """Each shopper's `experiment`, `arm` and `shelf`, or nothing where none is running."""
-        is_split = self.assignments and self.assignments[0].experiment
-        return {
-            name: [getattr(each, name) for each in self.assignments]
-            for name in ("experiment", "arm", "shelf")
-            if is_split
-        }
+    def labels(self) -> dict[str, list[str | None]]:
+        """What a record of these windows must say: their arms if they are split, and any other shelf."""
+        first = self.assignments[0] if self.assignments else Assignment(DEFAULT_SHELF)
+        names = (
+            ("experiment", "arm", "shelf")
+            if first.experiment
+            else ("shelf",) * (first.shelf != DEFAULT_SHELF)
+        )
+        return {name: [getattr(each, name) for each in self.assignments] for name in names}
 
 
-def windows_of(serving: Serving, name: str, ids: Iterable[str], *, split: bool = True) -> Iterator[Windows]:
-    """Return batches of ids with their windows. Unless they are `split` by experiments, all get combk's."""
-    shop, broadcast, remaining, now = serving.shop, serving.broadcast, iter(ids), serving.shop.now
-    experiments = running(shop.merchandising.rules, name, broadcast.snapshots, now) if split else []
-    sources = {name, *(shelf_of_arm(arm, name) for each in experiments for arm in each.arms)} - {EXTERNAL}
+def windows_of(
+    serving: Serving, name: str, ids: Iterable[str], *, split: bool = True, at: float | None = None
+) -> Iterator[Windows]:
+    """Return batches of ids with their windows.
+
+    They are `split` by the experiment that runs `at` that time, by default the shop's, or else all combk's.
+    """
+    shop, broadcast, remaining, now = serving.shop, serving.broadcast, iter(ids), at or serving.shop.now
+    experiment = running(shop.merchandising.rules, name, broadcast.snapshots, now) if split else None
+    sources = {name, *(shelf_of_arm(arm, name) for arm in (experiment.arms if experiment else ()))} - {
+        EXTERNAL
+    }
     for shelf in map(shop.shelf, sources):
         if shelf.live:
             broadcast = broadcast.apply(shelf.as_served())
@@ -40,7 +49,7 @@ def windows_of(serving: Serving, name: str, ids: Iterable[str], *, split: bool =
 
     def serve(batch: list[str]) -> Windows:
         users, states = serving.users.resolve(batch)
-        assignments = assign(experiments, name, users, lambda: serving.users.enrolments(users), now)
+        assignments = assign(experiment, name, users, lambda: serving.users.enrolments(users), now)
         members, windows = defaultdict(list), [list[str]() for _ in batch]
         for place, each in enumerate(assignments):
             if each.shelf != EXTERNAL:

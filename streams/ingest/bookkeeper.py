@@ -9,7 +9,7 @@ from msgspec import structs
 from ...models.arrays import Floats, Indices, Keys, Mask
 from ...models.data.history import IMPRESSION, PLACED, Histories
 from ..records.events import Events, Objects
-from ..records.experiments import COMBK, HOLDOUT, Experiment
+from ..records.experiments import Experiment
 from ..records.rules import ShopRules
 from ..settings import IngestSettings
 from ..state.arm_sums import ArmSums
@@ -42,7 +42,7 @@ class Bookkeeper:
         self._settings, self._rules = settings, rules
         self._outcomes = Outcomes({each.key: each for each in experiments}, self._placer)
 
-    def windows(self, shelves: Objects, times: Floats) -> Keys:
+    def windows(self, shelves: Objects, times: Floats) -> tuple[Keys, Keys]:
         return self._placer.windows(shelves, times, self._rules)
 
     def fold(self, users: Sequence[str], old: Histories, folded: Folded) -> None:
@@ -80,13 +80,14 @@ class Bookkeeper:
         old = both = Ledger.decode(stored, ENROLMENT)
         unmatched = np.ones(len(events), bool)
         for experiment in self._outcomes.experiments.values():
-            named, (start, end) = events.arm, experiment.span
-            own = (events.experiment == experiment.name) & (start <= events.time) & (events.time < end)
-            if experiment.name == HOLDOUT:  # it comes last. Whoever has entered another is not held out
-                named, own = np.where(unmatched, named, COMBK), own | ~unmatched
-            numbers = {arm: number for number, arm in enumerate(experiment.shares)}
-            arms = np.array([numbers.get(arm, -1) for arm in named.tolist()], np.int64)
-            own &= arms >= 0
+            (start, end), numbers = experiment.span, {arm: at for at, arm in enumerate(experiment.shares)}
+            arms = np.array([numbers.get(arm, -1) for arm in events.arm.tolist()], np.int64)
+            own = (
+                (events.experiment == experiment.name)
+                & (arms >= 0)
+                & (start <= events.time)
+                & (events.time < end)
+            )
             both += self._outcomes.entering(experiment, arms[own], events.time[own], owners[own], credited)
             unmatched &= ~own
         new = self._outcomes.moved(both, credited, np.arange(len(users)), credited)

@@ -19,6 +19,8 @@ from ...models.data.history import (
     PLACED,
     RETURNED,
     SHELF,
+    SHELF_BITS,
+    WINDOW_BITS,
     Histories,
 )
 from ...models.data.join import MAX_SKEW
@@ -42,11 +44,12 @@ from ..state.earnings import (
 )
 from ..state.ledgers import CREDIT, Ledger
 
-# An entry has room for the last 8 bits of its window's day. Its own time gives the rest.
-_DAY_CYCLE, _LOWER = 256, np.uint64(2**32 - 1)
+# An entry has room for the last bits of its window's day. Its own time gives the rest.
+_DAY_CYCLE, _WINDOW = 2 ** (WINDOW_BITS - CODE_BITS), np.uint64(2**WINDOW_BITS - 1)
 _DAYS_AHEAD = 2  # by which a window's day may be later than the entry's in UTC
 
-WindowsOf = Callable[[Objects, Floats], Keys]  # from the shelves that events name, and their times
+# From the shelves that events name and their times, to their windows and their shelves' numbers.
+WindowsOf = Callable[[Objects, Floats], tuple[Keys, Keys]]
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Credited:
 
     def earnings(self, chosen: Mask, sign: int) -> Earnings:
         """Those of the chosen entries."""
-        places = np.flatnonzero(chosen & (self.windows > 0))
+        places = np.flatnonzero(chosen & (self.windows > 0) & (self.histories.entries["kind"] != RETURNED))
         entries, windows = self.histories.entries.take(places), self.windows[places]
         firsts, rows = distinct_pairs(windows, entries["item"])
         kinds, bands = entries["kind"], np.searchsorted(BANDS, entries["position"], side="right") - 1
@@ -104,9 +107,10 @@ def place(arrivals: Records, shelves: Objects, events: Indices, windows_of: Wind
     carries = (kinds == IMPRESSION) | (kinds == CLICK)
     marked = np.flatnonzero((arrivals["origin"] & SHELF > 0) & (carries | (kinds == ORDER)))
     if len(marked):
-        windows[marked] = windows_of(shelves[events[marked]], arrivals["time"][marked])
-        marked = marked[carries[marked]]
-        arrivals["tag"][marked] = arrivals["tag"][marked] & ~_LOWER | windows[marked] & _LOWER
+        windows[marked], numbers = windows_of(shelves[events[marked]], arrivals["time"][marked])
+        numbers, marked = numbers[carries[marked]], marked[carries[marked]]
+        ids = arrivals["tag"][marked] >> np.uint64(WINDOW_BITS + SHELF_BITS) << np.uint64(SHELF_BITS)
+        arrivals["tag"][marked] = (ids | numbers) << np.uint64(WINDOW_BITS) | windows[marked] & _WINDOW
         arrivals["origin"][marked] |= PLACED
     return windows
 
@@ -156,7 +160,7 @@ def _carried_windows(entries: Records) -> Keys:
     windows = np.zeros(len(entries), np.uint64)
     for place, entry in enumerate(entries):
         if entry["origin"] & PLACED and (entry["flags"] & ON_SHELF or entry["origin"] & SHELF):
-            held, latest = np.int64(entry["tag"] & _LOWER), int(entry["time"] // DAY)
+            held, latest = np.int64(entry["tag"] & _WINDOW), int(entry["time"] // DAY)
             latest += EPOCH_DAY + _DAYS_AHEAD
             day = latest - (latest - (held >> CODE_BITS)) % _DAY_CYCLE
             windows[place] = day << CODE_BITS | held & (2**CODE_BITS - 1)
@@ -199,4 +203,4 @@ def _window_of_order(history: Records, windows: Keys, index: int, attribution_wi
         joined = entry["kind"] == IMPRESSION and entry["flags"] & PAIRED > 0 and order["flags"] & ON_SHELF > 0
         if joined and windows[place] and entry["time"] >= shown_at:
             by_showing, shown_at = windows[place], entry["time"]
-    return by_click if by_click else by_showing if direct or marked else none
+    return by_click if by_click else windows[index] if marked else by_showing if direct else none

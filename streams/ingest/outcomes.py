@@ -3,17 +3,16 @@
 Histories are trimmed, so an outcome cannot be counted afresh. It moves as the count over the history does.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...models.arrays import Floats, Indices, Keys, Records, kernel
-from ...models.data.history import CLICK, ORDER, Histories
+from ...models.data.history import CLICK, ORDER
 from ...models.data.join import MAX_SKEW
-from ...models.data.sales import is_order
 from ...models.hashing import mix
-from ..records.experiments import Experiment
+from ..records.experiments import HOLDOUT, Experiment
 from ..settings import DAY
 from ..state.arm_sums import ArmSums
 from ..state.earnings import CODE_BITS
@@ -22,6 +21,7 @@ from .credit import Credited
 from .placements import Placer
 
 _MEASURES, _OUTCOMES = len(MEASURES), len(OUTCOMES)
+_NO_CODES = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -80,16 +80,27 @@ class Outcomes:
             if (own := records["experiment"] == key).any():
                 starts, codes = records["time"][own], self.placer.codes_under(experiment)
                 ends = np.full(len(starts), experiment.span[1])
-                held[own] = _count(users, enrolments.owners[own], starts, ends, codes)
+                others = [each.span for each in self.experiments.values() if each is not experiment]
+                pauses = others if experiment.name == HOLDOUT else []
+                held[own] = _count(users, enrolments.owners[own], starts, ends, codes, pauses)
         return held
 
 
 def _count(
-    users: Credited, owners: Indices, starts: Floats, ends: Floats, codes: Indices | None = None
+    users: Credited,
+    owners: Indices,
+    starts: Floats,
+    ends: Floats,
+    codes: Indices = _NO_CODES,
+    pauses: Sequence[tuple[float, float]] = (),
 ) -> Floats:
-    histories: Histories = users.histories
-    codes = np.zeros(0, np.int64) if codes is None else codes
-    return _outcomes(histories.entries, histories.offsets, users.windows, owners, starts, ends, codes)
+    """Each owner's OUTCOMES from their start up to their end. `codes` are the shelves' placements."""
+    entries, offsets, gaps = (
+        users.histories.entries,
+        users.histories.offsets,
+        np.array(pauses, float).reshape(-1, 2),
+    )
+    return _outcomes(entries, offsets, users.windows, owners, starts, ends, codes, gaps)
 
 
 @kernel
@@ -101,19 +112,23 @@ def _outcomes(
     starts: Floats,
     ends: Floats,
     codes: Indices,
+    pauses: Floats,
 ) -> Floats:
-    """Each owner's OUTCOMES, from their start up to their end. `codes` are the shelves' placements."""
     outcomes = np.zeros((len(owners), _OUTCOMES))
     for row, owner in enumerate(owners):
         for place in range(offsets[owner], offsets[owner + 1]):
-            entry = entries[place]
-            if not ((entry["kind"] == CLICK or is_order(entry)) and starts[row] <= entry["time"] < ends[row]):
+            entry, time = entries[place], entries[place]["time"]
+            is_order = entry["kind"] == ORDER
+            counts = (is_order or entry["kind"] == CLICK) and starts[row] <= time < ends[row]
+            for pause in range(len(pauses) if counts else 0):
+                counts = counts and not pauses[pause, 0] <= time < pauses[pause, 1]
+            if not counts:
                 continue
             code = np.int64(windows[place]) & (2**CODE_BITS - 1)
             at = np.searchsorted(codes, code)
             on_shelf = windows[place] > 0 and at < len(codes) and codes[at] == code
             for first in range(0, _OUTCOMES if on_shelf else _MEASURES, _MEASURES):
-                outcomes[row, first + is_order(entry)] += 1
-                if entry["kind"] == ORDER and not np.isnan(entry["value"]):
+                outcomes[row, first + is_order] += 1
+                if is_order and not np.isnan(entry["value"]):
                     outcomes[row, first + 2] += entry["value"]
     return outcomes

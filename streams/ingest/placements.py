@@ -22,8 +22,8 @@ class Placer:
     def __init__(self, stored: Placements) -> None:
         self._used, self._changed = dict(stored.used), False
 
-    def windows(self, shelves: Objects, times: Floats, rules: ShopRules) -> Keys:
-        """The window of each event, from the shelf that it names and its time."""
+    def windows(self, shelves: Objects, times: Floats, rules: ShopRules) -> tuple[Keys, Keys]:
+        """The window of each event, and the number of its shelf: 0 if it names none that the rules have."""
         # A window's events lie together, so only the first of each run need be looked at.
         starts = np.flatnonzero(np.append(True, (shelves[1:] != shelves[:-1]) | (np.diff(times) != 0)))
         names, times = shelves[starts].tolist(), times[starts]
@@ -31,8 +31,10 @@ class Placer:
         days, spans = local_days(times, rules), np.searchsorted(rules.changes_after(-np.inf), times, "right")
         cases = np.column_stack((np.fromiter(map(numbers.__getitem__, names), np.int64), spans, days))
         _, firsts, case_of = np.unique(cases, axis=0, return_index=True, return_inverse=True)
-        windows = [self._window(names[at], float(times[at]), int(days[at]), rules) for at in firsts.tolist()]
-        return np.array(windows, np.uint64)[case_of.ravel()].repeat(np.diff(starts, append=len(shelves)))
+        found = [self._window(names[at], float(times[at]), int(days[at]), rules) for at in firsts.tolist()]
+        windows, shelf_numbers = np.array(found, np.uint64).T
+        case_of = case_of.ravel().repeat(np.diff(starts, append=len(shelves)))
+        return windows[case_of], shelf_numbers[case_of]
 
     def codes_under(self, experiment: Experiment) -> Indices:
         """The sorted codes of the placements on an experiment's shelves."""
@@ -54,14 +56,15 @@ class Placer:
         self._used, self._changed = {code: used for code, used in latest if used[1] >= first_day}, False
         return Placements(dict(self._used))
 
-    def _window(self, name: str | None, time: float, day: int, rules: ShopRules) -> int:
+    def _window(self, name: str | None, time: float, day: int, rules: ShopRules) -> tuple[int, int]:
         spelt = {shelf.lower(): shelf for shelf in (EXTERNAL, *rules.names)}
         shelf = (
             name if name in rules.names else spelt.get((name or DEFAULT_SHELF).strip().lower(), OTHER_SHELVES)
         )
         placement = Placement(shelf, tuple(sorted(each.name for each in rules.running(shelf, time))))
         self.note(placement, day)
-        return day << CODE_BITS | placement.code
+        known = [OTHER_SHELVES, EXTERNAL, *rules.names]
+        return day << CODE_BITS | placement.code, known.index(shelf) if name else 0
 
 
 def local_days(times: Floats, rules: ShopRules) -> Indices:

@@ -161,6 +161,9 @@ class ShopRules(ShelfRules, frozen=True, kw_only=True):
             each for each in self.campaigns if shelf in each.shelves and each.span[0] <= now < each.span[1]
         ]
 
+    def experiments_at(self, now: float) -> list[Experiment]:
+        return [each for each in self.experiments if each.span[0] <= now < each.span[1]]
+
     def changes_after(self, now: float) -> list[float]:
         """The times at which campaigns will start or end."""
         return sorted({time for each in self.campaigns for time in each.span if now < time < math.inf})

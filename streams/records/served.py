@@ -36,7 +36,7 @@ class ServedWindow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     arm: str
 
     def encode(self, enrolling_in: str | None = None) -> list[bytes]:
-        """The enrolment, if an experiment is named, and then as many records as keep each within an event's size."""
+        """Any enrolment, and then as many records as it takes to keep each within an event's size."""
         if enrolling_in:
             enrolment = Enrolment(user=self.user, time=self.time, experiment=enrolling_in, arm=self.arm)
             return [_encode(enrolment), *self.encode()]

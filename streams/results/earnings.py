@@ -33,7 +33,7 @@ _UNKNOWN = Placement(OTHER_SHELVES)
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
     showings: int = 0
     clicks: int = 0
-    orders: int = 0  # order lines, refunded or not
+    orders: int = 0  # order lines, less those refunded in full
     units: float = 0.0  # less refunds
     revenue: float = 0.0  # likewise
 

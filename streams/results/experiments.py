@@ -1,10 +1,12 @@
 """What an experiment has shown so far: each arm's figures, the lifts, and a verdict."""
 
 import math
+from collections import Counter
 from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
 from ...models.arrays import Floats
 from ..records.experiments import HOLDOUT, Experiment, Measure
@@ -17,11 +19,14 @@ from . import statistics
 from .statistics import ALPHA, MISMATCH_ALPHA, Means
 from .verdicts import Arm, Comparison, Figure, Status, verdict
 
+_STOPPING_SECONDS = 60.0  # that an `end` may take to reach the workers
+_OVERRAN = " Its end was put back afterwards, so these figures run past it."
+
 
 class ExperimentReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     shelf: str | None  # None for the holdout, which runs on all
-    state: Literal["scheduled", "running", "ended"]
+    state: Literal["scheduled", "running", "paused", "ended"]
     start: str | None
     end: str | None
     first_entry: str | None
@@ -49,9 +54,18 @@ def reports(
         own = rules.shelves.get(experiment.shelf, rules).objective or settings.model.objective
         return experiment.measure or ("clicks" if own == "engagement" else own)
 
-    return [report(each, sums.get(key), measure(each), now) for key, each in declared.items()] + [
-        report(each.experiment, each, measure(each.experiment), now, stopped=each.last) for each in former
-    ]
+    found = [report(each, sums.get(key), measure(each), now) for key, each in declared.items()]
+    if share > 0 and (others := rules.experiments_at(now)):
+        paused = f"It is paused while {others[0].name} runs. {found[0].verdict}"
+        found[0] = structs.replace(found[0], state="paused", verdict=paused)
+    names = Counter(each.name for each in found)
+    for each in former:
+        names[name := each.experiment.name] += 1
+        said = report(each.experiment, each, measure(each.experiment), now, stopped=each.until)
+        found.append(
+            said if names[name] == 1 else structs.replace(said, name=f"{name} (earlier {names[name] - 1})")
+        )
+    return found
 
 
 def report(
@@ -75,6 +89,8 @@ def report(
     arms.sort(key=lambda arm: (arm.name == experiment.baseline, arm.name))
     sizes_p = statistics.mismatch_chance(users, np.array(list(shares.values())))
     ended, end = now >= end or stopped < math.inf, min(end, stopped)
+    overran = sums is not None and sums.until > end + _STOPPING_SECONDS
+    end = sums.until if sums and overran else end
     elapsed = max(min(now, end) - sums.first, 0) if sums else 0.0
     said = verdict(arms, measure, elapsed, ended=ended, mismatched=sizes_p < MISMATCH_ALPHA)
     scheduled = now < start and not (ended or sums)
@@ -92,7 +108,7 @@ def report(
         status=said.status,
         winner=said.winner,
         seconds_left=said.seconds_left,
-        verdict=f"It starts at {iso(start)}." if scheduled else said.text,
+        verdict=f"It starts at {iso(start)}." if scheduled else said.text + _OVERRAN * overran,
     )
 
 

@@ -30,44 +30,41 @@ class Assignment:
 
 def running(
     rules: ShopRules, shelf: str, snapshots: Mapping[str, ServingSnapshot], now: float
-) -> list[Experiment]:
-    """The holdout, if there is one, and then the shelf's experiment, once each of its arms has a K-set."""
-    share = snapshots[shelf].settings.ingest.holdout if shelf in snapshots else 0.0
-    return [Experiment.holdout(share)] * (share > 0) + [
-        each
-        for each in rules.experiments
-        if each.shelf == shelf
-        and each.span[0] <= now < each.span[1]
-        and {shelf_of_arm(arm, shelf) for arm in (COMBK, *each.arms)} <= {EXTERNAL, *snapshots}
-    ]
+) -> Experiment | None:
+    """The shelf's experiment, once each of its arms has a K-set.
+
+    The holdout pauses while any experiment runs, whose other arms would otherwise pass for combk's.
+    """
+    if not (experiments := rules.experiments_at(now)):
+        share = snapshots[shelf].settings.ingest.holdout if shelf in snapshots else 0.0
+        return Experiment.holdout(share) if share else None
+    for each in experiments:
+        sources = {shelf_of_arm(arm, shelf) for arm in (COMBK, *each.arms)}
+        if each.shelf == shelf and sources <= {EXTERNAL, *snapshots}:
+            return each
+    return None
 
 
 def assign(
-    experiments: Sequence[Experiment],
+    experiment: Experiment | None,
     shelf: str,
     ids: Sequence[str],
     enrolments: Callable[[], Sequence[bytes | None]],
     now: float,
 ) -> list[Assignment]:
-    """A shopper who has entered keeps their arm. One who is held out enters nothing else.
-
-    The others draw an arm by their one of `ids`. `enrolments` gives their ledgers.
-    """
-    assignments = [Assignment(shelf)] * len(ids)
-    if not experiments:
-        return assignments
-    ledger, keys = Ledger.decode(enrolments(), ENROLMENT), keys_of(ids)
-    for experiment in experiments:
-        entered = ledger.where(ledger.records["experiment"] == experiment.key)
-        names, arms, due = list(experiment.shares), drawn_arms(experiment, keys), np.ones(len(ids), bool)
-        arms[entered.owners] = entered.records["arm"]
-        due[entered.owners] = entered.records["seen"] < now - ENROL_SECONDS
-        for place, (earlier, number) in enumerate(zip(assignments, arms.tolist(), strict=True)):
-            if earlier.arm == COMBK:
-                arm = names[number]
-                owed = bool(due[place] or earlier.is_due)
-                assignments[place] = Assignment(shelf_of_arm(arm, shelf), arm, experiment.name, owed)
-    return assignments
+    """A shopper who has entered keeps their arm. The others draw one by their id."""
+    if experiment is None:
+        return [Assignment(shelf)] * len(ids)
+    ledger = Ledger.decode(enrolments(), ENROLMENT)
+    entered = ledger.where(ledger.records["experiment"] == experiment.key)
+    arms, due = drawn_arms(experiment, keys_of(ids)), np.ones(len(ids), bool)
+    arms[entered.owners] = entered.records["arm"]
+    due[entered.owners] = entered.records["seen"] < now - ENROL_SECONDS
+    names = map(list(experiment.shares).__getitem__, arms.tolist())
+    return [
+        Assignment(shelf_of_arm(arm, shelf), arm, experiment.name, is_due)
+        for arm, is_due in zip(names, due.tolist(), strict=True)
+    ]
 
 
 def drawn_arms(experiment: Experiment, users: Keys) -> Indices:

@@ -19,6 +19,7 @@ class ArmSums(msgspec.Struct, frozen=True):
     products: Floats  # (arms, columns, columns): for each arm, ZᵀZ over its users' rows
     first: float  # when the first user entered
     last: float  # the event time at which the sums last changed
+    until: float  # no event after this time has counted
 
     @classmethod
     def of(cls, experiment: Experiment, enrolments: Records, signs: Floats, now: float) -> "ArmSums":
@@ -27,10 +28,11 @@ class ArmSums(msgspec.Struct, frozen=True):
         rows = np.column_stack((ones, *(enrolments[name] for name in ("outcomes", "covariates", "crossed"))))
         members = (enrolments["arm"] == arm for arm in range(len(experiment.arms)))
         products = np.stack([(rows[each].T * signs[each]) @ rows[each] for each in members])
-        return cls(experiment, products, float(enrolments["time"].min()), now)
+        return cls(experiment, products, float(enrolments["time"].min()), now, min(now, experiment.span[1]))
 
     @classmethod
     def merge(cls, parts: Sequence["ArmSums"]) -> "ArmSums":
         latest = max(reversed(parts), key=lambda part: part.last)
         products = np.sum([part.products for part in parts], axis=0)
-        return cls(latest.experiment, products, min(part.first for part in parts), latest.last)
+        first, until = min(part.first for part in parts), max(part.until for part in parts)
+        return cls(latest.experiment, products, first, latest.last, until)

@@ -38,7 +38,7 @@ def recount(records, rules, attribution):
             if window:
                 last_clicks[user, each["item"]] = time, window
         else:
-            gained = {"orders": 1, "revenue": each["amount"] * (each["id"] not in refunded)}
+            gained = {} if each["id"] in refunded else {"orders": 1, "revenue": each["amount"]}
             clicked_at, window = last_clicks.get((user, each["item"]), (0, None))
             window = window if time - clicked_at <= attribution else None
         if window:

@@ -1,5 +1,6 @@
 """`combk window`."""
 
+import time
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -59,11 +60,11 @@ def command(
         ids: Iterable[str] = (
             serving.users.ids() if everyone else chain(names, filter(None, map(str.strip, users or ())))
         )
-        batches, encoder = windows_of(serving, shelf, ids), msgspec.json.Encoder()
+        batches, encoder = windows_of(serving, shelf, ids, at=time.time()), msgspec.json.Encoder()
         if out:
             write_windows(batches, out)
             return
         for batch in batches:
-            columns = {"user": batch.ids, "items": batch.items, **batch.arms()}
+            columns = {"user": batch.ids, "items": batch.items, **batch.labels()}
             lines = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             click.echo(encoder.encode_lines(lines), nl=False)

@@ -105,11 +105,11 @@ class ApiService:
             # An incomplete copy may hold a user who has since been forgotten.
             user, now, complete = query.user, round(time.time(), 3), self._views.complete(self._changelog)
             ids, [state] = self._users.resolve([user]) if complete else ([user], [None])
-            experiments = running(shelf.rules, query.shelf, shelf.source.snapshots, now)
+            experiment = running(shelf.rules, query.shelf, shelf.source.snapshots, now)
             # Just after a sign-in, the anonymous id's enrolment may still be on its way to the user.
-            moving = experiments and ids != [user] and self._users.signed_in_since(user, now - _MOVE_SECONDS)
+            moving = experiment and ids != [user] and self._users.signed_in_since(user, now - _MOVE_SECONDS)
             ledgers = partial(self._users.enrolments, ids)
-            [given] = assign(experiments, query.shelf, [user] if moving else ids, ledgers, now)
+            [given] = assign(experiment, query.shelf, [user] if moving else ids, ledgers, now)
             items: list[str] = []
             if given.shelf != EXTERNAL:
                 shelf = self._shelves.get(given.shelf) or shelf

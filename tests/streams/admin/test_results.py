@@ -50,7 +50,7 @@ def mailing(shop):
     return records
 
 
-def test_each_arm_gets_its_own_window_and_the_holdout_keeps_its_users(shop):
+def test_each_arm_gets_its_own_window_and_the_holdout_waits(shop):
     usual = {each["user"]: each["items"] for each in windows(shop)}
     shop.rules(RULES)
     split = windows(shop)
@@ -76,9 +76,24 @@ def test_each_arm_gets_its_own_window_and_the_holdout_keeps_its_users(shop):
         "--holdout",
         0.2,
     )
-    pairs = [(old["arm"], new["arm"]) for old, new in zip(split, windows(shop), strict=True)]
-    assert all(new in (old, "trending") for old, new in pairs)
-    assert {old for old, new in pairs if new == "trending"} == set(by_arm)
+    assert [each["arm"] for each in windows(shop)] == [each["arm"] for each in split]
+    assert "It is paused while four ways runs" in shop("results")
+    shop.rules("[shelves.toys]")
+    assert Counter(each["arm"] for each in windows(shop)) == pytest.approx(
+        {"combk": 240, "trending": 60}, abs=20
+    )
+
+
+def test_a_mailing_is_split_by_the_wall_clock_and_names_its_shelf(shop):
+    shop.rules("[shelves.toys]")
+    assert json.loads(shop("window", "u1", "--shelf", "toys")).keys() == {"user", "items", "shelf"}
+    shop.rules(RULES.replace("2026-02-28", "2026-03-02"))
+    assert windows(shop)[0]["experiment"] == "four ways"
+    fold(
+        shop,
+        [{"user": "u1", "time": NOW + 48 * HOUR, "type": "enrol", "experiment": "four ways", "arm": "toys"}],
+    )
+    assert sum(arm["users"] for arm in json.loads(shop("results", "--json"))["experiments"][0]["arms"]) == 1
 
 
 def test_the_table_the_json_and_the_file_agree(shop):
@@ -126,7 +141,7 @@ def test_an_item_that_will_sell_out_is_named_and_one_lucky_order_is_not(shop):
     fold(shop, [order | {"item": item, "time": NOW + at} for item, at in [*orders, ("k0-2", 20 * HOUR)]])
     items = json.loads(shop("results", "--json"))["items"]
     assert {row["item"]: row["selling_out"] for row in items} == {"k0-0": True, "k0-1": False, "k0-2": False}
-    assert "k0-0  Kite number 0: 10 left, for about 10." in shop("results")
+    assert "k0-0  Kite number 0: 10 left, for about 11 hours" in shop("results")
 
 
 @pytest.mark.parametrize(
@@ -149,6 +164,8 @@ def test_a_question_about_nothing_is_refused(shop, arguments, message):
         ("toys = 0.2,", "toy = 0.2,", "an arm is combk, trending, own-first, external, or the name of"),
         ("combk = 0.4", "combk = 0.5", "add up to 1.1"),
         ("combk = 0.4, own-first = 0.2", "combk = 0.2, own-first = 0.4", "has begun"),
+        ("arms =", 'measure = "orders"\narms =', "has begun"),
+        ("arms =", 'measure = "sales"\narms =', 'write it as measure = "revenue"'),
         ("Los_Angeles", "Springfield", "is unknown"),
         ('"four ways"', '"holdout"', "the name that --holdout uses"),
         (

@@ -14,7 +14,7 @@ from combk.streams.records.rules import rules_of
 from combk.streams.records.times import iso
 from combk.streams.selection.shop import Shop
 from combk.streams.serving.arms import assign
-from combk.streams.settings import DAY, HOUR, IngestSettings
+from combk.streams.settings import DAY, HOUR, IngestSettings, Settings
 from combk.streams.state import earnings
 from combk.streams.state.books import DAYS, Books, PartitionBooks
 from combk.streams.state.ledgers import read_enrolments
@@ -66,7 +66,12 @@ def play(shop, *records, rng=None):
 def question(shop, days=10, catalogue=None):
     merchandising = Merchandising(catalogue or {}, shop.rules)
     last = date.fromordinal(FIRST.toordinal() + days)
-    return Question(Shop(merchandising, START + days * DAY), shop.books, since=FIRST, until=last)
+    return Question(
+        Shop(merchandising, START + days * DAY, Settings(ingest=shop.settings)),
+        shop.books,
+        since=FIRST,
+        until=last,
+    )
 
 
 def earned(shop, **options):
@@ -192,7 +197,7 @@ def test_a_refund_finds_its_window_after_the_impression_has_gone(shop):
     play(shop, served(DAY, items=map(str, range(1100)), request="long"))
     assert earned(shop) == {"default": (1102, 0, 1, 5)}
     play(shop, event("refund", 3 * DAY, id="o"))
-    assert earned(shop) == {"default": (1102, 0, 1, 0)}
+    assert earned(shop) == {"default": (1102, 0, 0, 0)}
     assert arms(shop)["combk"].figures["shelf_revenue"].total == 0
 
 
@@ -202,11 +207,11 @@ def test_orders_without_an_amount_are_worth_their_price(shop):
 
 
 def test_a_sign_in_keeps_the_first_arm_and_what_was_known_on_entering(shop):
-    experiments = list(RULES.experiments)
+    [experiment] = RULES.experiments
 
     def arm_of(user):
         [given] = assign(
-            experiments, "default", [user], lambda: read_enrolments(shop, shop.resolve(user)), START
+            experiment, "default", [user], lambda: read_enrolments(shop, shop.resolve(user)), START
         )
         return given.arm
 
@@ -252,11 +257,42 @@ def test_nobody_enters_without_being_served(tmp_path):
     play(shop, enrol(51 * HOUR), enrol(0, arm="trending"))
     assert not shop.books.arms()
     assert shop.counters["rejected/unmatched"] == 2
-    play(shop, enrol(0, arm="external"), enrol(0, "held", "trending") | {"experiment": "holdout"})
-    assert sorted(each.products[:, 0, 0].tolist() for each in shop.books.arms().values()) == [
-        [0, 1, 0],
-        [1, 1],
-    ]
+
+
+def test_the_holdout_counts_nothing_while_an_experiment_runs(tmp_path):
+    shop = Partitions(tmp_path, 1, settings=IngestSettings(holdout=0.2), rules=RULES)
+    play(
+        shop,
+        enrol(0) | {"experiment": "holdout"},
+        *(event("click", hours * HOUR, item="a") for hours in (1, 51, 52)),
+    )
+    assert question(shop).experiment("holdout").arms[0].figures["clicks"].total == 2
+    assert [question(shop, days).experiment("holdout").state for days in (1, 3)] == ["paused", "running"]
+
+
+def test_an_end_that_is_put_back_does_not_hide_what_was_counted(shop):
+    play(shop, enrol(0), event("click", 40 * HOUR, item="a"))
+    shop.rules = rules_of(
+        {"shelves": {"mail": {}}, "experiments": [{"name": "test", "arms": ARMS, "end": iso(START + HOUR)}]}
+    )
+    report = question(shop).experiment("test")
+    assert (report.end, "put back" in report.verdict) == (iso(START + 40 * HOUR), True)
+    shop.rules = rules_of({"experiments": [{"name": "test", "arms": {"combk": 0.5, "trending": 0.5}}]})
+    assert [each.name for each in question(shop).experiments()] == ["test", "test (earlier 1)"]
+
+
+@pytest.mark.parametrize("shelf", ["external", "default"])
+def test_events_that_name_one_shelf_are_never_credited_to_another(tmp_path, shelf):
+    records = (
+        served(1210, shelf="mail"),
+        event("impression", 1200, items=["a"], shelf=shelf),
+        event("click", 1220, item="a", shelf=shelf),
+        event("order", 1230, item="a", amount=50),
+    )
+    for number, order in enumerate(permutations(records)):
+        shop = Partitions(tmp_path / str(number), 1, rules=RULES)
+        play(shop, *order)
+        assert earned(shop) == {"mail": (2, 0, 0, 0), shelf: (1, 1, 1, 50)}, order
 
 
 def test_days_are_bounded_and_kept_for_400(tmp_path, monkeypatch):

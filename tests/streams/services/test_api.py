@@ -164,6 +164,8 @@ def test_a_shop_that_only_calls_the_api_and_sends_clicks_has_each_showing_counte
             "100ms",
             "--event-name",
             "impression=order",
+            "--holdout",
+            0.3,
             "--event-name",
             "seen=impression",
         ),
