@@ -37,6 +37,7 @@ test-broker: $(READY)
 	$(BIN)/pytest -m broker --durations 10
 
 test-rest: $(READY)
+	.ci/tools axe
 	nice -n 5 $(BIN)/pytest -m "not broker" --durations 10
 
 # The oldest releases that pyproject.toml allows. Each numba needs a cache of its own.
