@@ -75,9 +75,8 @@ def fit_examination(examples: Examples, start: Examination, params: RegressionPa
     controls for the place that the features would have given each item, and for the item's usual place at the
     time, since the shelf knew more than they do. The weights come from the showings that landed elsewhere.
 
-    A late place also has stronger rivals than the first has, which counts where a shopper makes one choice.
-    So each showing is taken given whether another of its window was clicked. That term also stands in for
-    the attention, since such a click shows that the window was looked at.
+    Where a window's items compete for a click, a late place has stronger rivals than the first. Each showing
+    is then taken given whether a rival was clicked. Where clicks come together, the attention explains that.
     """
     if not examples.positions.any():
         return structs.replace(start, places=np.ones_like(start.places))
@@ -95,12 +94,22 @@ def fit_examination(examples: Examples, start: Examination, params: RegressionPa
     prior = np.append(weights_of(PRIOR, NAMES), np.zeros(controls.shape[1]))
     inside = np.hstack((examples.features, controls), dtype=np.float32), prior, precisions
     windows, (curve, firmness) = np.unique(examples.windows, return_inverse=True)[1], positions.prior(params)
+    compete = _compete(examples, windows, first.predict(examples))
     rival_clicked = np.bincount(windows, examples.clicked)[windows] > examples.clicked
-    terms = np.column_stack((positions.BASIS[examples.positions], rival_clicked))
+    terms = np.column_stack((positions.BASIS[examples.positions], rival_clicked & compete))
     outside = terms, np.append(curve, 0), np.append(firmness, 1)
     flat = structs.replace(start, places=np.ones_like(start.places))
-    *_, slopes, _ = _maximise(examples, inside, outside, flat, params, learn_attention=False)
-    return structs.replace(first.examination, places=np.exp(positions.BASIS @ slopes[:-1]))
+    *_, slopes, fitted = _maximise(examples, inside, outside, flat, params, learn_attention=not compete)
+    return structs.replace(fitted, places=np.exp(positions.BASIS @ slopes[:-1]))
+
+
+def _compete(examples: Examples, windows: Indices, prediction: Prediction) -> bool:
+    """Whether windows hold fewer pairs of clicks than if each item were clicked by itself."""
+
+    def pairs(clicks: Floats) -> float:
+        return float((examples.weights * clicks) @ (np.bincount(windows, clicks)[windows] - clicks))
+
+    return pairs(examples.clicked.astype(float)) < pairs(prediction.chances * prediction.attention)
 
 
 def _maximise(

@@ -101,6 +101,16 @@ def test_position_weights_are_not_charged_with_the_rivals_of_a_single_choice():
     assert trained(log)[0].position_weights(W) == pytest.approx(POSITIONS, rel=0.1)
 
 
+def test_position_weights_hold_where_many_windows_are_not_looked_at():
+    rng = np.random.default_rng(1)
+
+    def half_unseen(users, items, *_):
+        return np.where(items < 3, 0.95, 0.5) * (rng.random((len(items), 1)) < 0.5)
+
+    log = shelf_log(half_unseen, nearly_best_first, users=2000)
+    assert trained(log)[0].position_weights(W) == pytest.approx(POSITIONS, rel=0.06)
+
+
 @pytest.mark.parametrize("source", [None, "search"], ids=["unmarked", "marked"])
 def test_site_wide_clicks_on_shown_items_are_not_credited_to_the_shelf(source):
     shelf, rng = shelf_log(users=2000), np.random.default_rng(1)
