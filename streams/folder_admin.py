@@ -33,11 +33,15 @@ class _Reading:
     def __init__(self, engine: Engine, files: object) -> None:
         self.engine, self.files = engine, files
         self.revisions, self.histories = engine.revisions(), Memo(MAX_SHELVES)
-        if engine.has_events:
-            self.shop, self.evidence = engine.evidence()
-        else:  # no event has set the shop's clock
-            self.shop = replace(engine.shop(), now=time.time())
-            self.evidence = Evidence.none()
+        self._shop, self.evidence = (
+            engine.evidence() if engine.has_events else (engine.shop(), Evidence.none())
+        )
+        self._has_clock = engine.has_events
+
+    @property
+    def shop(self) -> Shop:
+        """Until an event has set the shop's clock, it keeps the wall clock."""
+        return self._shop if self._has_clock else replace(self._shop, now=time.time())
 
     @cached_property
     def books(self) -> Books:

@@ -1,6 +1,7 @@
 """Reads what a form or a link gives, and refuses what it cannot use in words for the person who typed it."""
 
 import math
+import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, tzinfo
 from typing import TypeVar
@@ -58,7 +59,7 @@ class Form:
 
     def number(self, name: str, low: float, high: float) -> float:
         try:
-            number = float(self.text(name))
+            number = float(re.sub(r"(?<=\d),(?=\d\d?$)", ".", self.text(name)))  # 2,50 can mean nothing else
         except ValueError:
             number = math.nan
         if not low <= number <= high:

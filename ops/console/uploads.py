@@ -46,6 +46,13 @@ class _AnyHeader(Header):
         return []
 
 
+class _WideHeader(Header):
+    """Likewise, but past a title, which fills only one cell."""
+
+    def missing(self, header: Collection[str]) -> list[str]:
+        return [] if sum(map(bool, header)) > 1 else ["item"]
+
+
 class Uploads(Records[Upload]):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, Upload)
@@ -68,10 +75,8 @@ class Uploads(Records[Upload]):
         """The columns that can be corrected, even where the file cannot be read as a catalogue."""
         files = self._options(user, upload, None)
         known = Names.of(files.catalogue_column, ReadOptions(), None).header()
-        for header in (
-            Header(known.key, known.flag, known.spellings),
-            _AnyHeader(known.key, known.flag, known.spellings),
-        ):
+        for kind in (Header, _WideHeader, _AnyHeader):
+            header = kind(known.key, known.flag, known.spellings)
             try:
                 with own_options(files, "catalogue", ReadOptions()) as reading:
                     return _columns(read_cells(self.file(user), reading, header, upload.sheet))

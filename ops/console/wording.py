@@ -69,6 +69,11 @@ _REPHRASED = [
         (r"(?<=mode )auto\b|\bauto(?= mode)|(?<= to )auto$", "automatic"),
         (r"^the catalogue is now the range", "from now on, only items in the catalogue are shown"),
         (r"^the catalogue is no longer the range", "items outside the catalogue can be shown again"),
+        (r"(not )?among the items held", r"\1one of the items that it keeps"),
+        (r"^where: ", "only these items: "),
+        (r"\bnot started\b", "not on sale yet"),
+        (r"\bregular_price\b", "regular price"),
+        (r"is not a time from 1970 on", "is not a date"),
         (r"`", ""),
     )
 ]

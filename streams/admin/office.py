@@ -238,13 +238,13 @@ class BackOffice:
 
     def assess(self, draft: ShopRules, shelf: str = DEFAULT_SHELF, at: float | None = None) -> Assessment:
         outlook = self._outlook()
-        result = outlook.preview(shelf, at, draft)
+        result = outlook.preview(shelf, at, draft, as_live=True)
         kset, usual, cost = result.snapshot.kset, result.baseline and result.baseline.kset, result.cost
         drafted = replace(result.shop, live={**result.shop.live, shelf: result.snapshot}).shelf(shelf)
         came, went = difference(usual.items if usual else [], kset.items)
         warnings = [*idle_rules(result.shop, self._items()), *barred(drafted, at is not None)]
         if (mode := drafted.control.mode) != "auto":
-            warnings.append(f"the shelf is in {mode} mode, so these are the items that would be proposed")
+            warnings.append(f"the shelf is in {mode} mode, so no item comes in, and the cost allows for that")
         return Assessment(
             came=cards_of(came, drafted, {}),
             went=cards_of(went, drafted, {}),

@@ -52,22 +52,26 @@ class Outlook:
         for name in self.shop.merchandising.rules.names:
             self._solved(self.shop, name)
 
-    def preview(self, shelf: str, at: float | None, draft: ShopRules | None) -> Preview:
+    def preview(
+        self, shelf: str, at: float | None, draft: ShopRules | None, *, as_live: bool = False
+    ) -> Preview:
+        """What the solver would choose or, `as_live`, what would be published."""
         shop = self._under(draft, at)
+
+        def snapshot(under: Shop) -> ServingSnapshot:
+            return self._published(under, shelf) if as_live else self._solved(under, shelf)[1]
+
         if draft is None:
-            return Preview(shop, self._solved(shop, shelf)[1])
+            return Preview(shop, snapshot(shop))
         refuse_clashes(shop)
         is_new = shelf not in self.shop.merchandising.rules.names
-        baseline = None if is_new else self._solved(self._under(None, at), shelf)[1]
-        return Preview(shop, self._solved(shop, shelf)[1], baseline)
+        baseline = None if is_new else snapshot(self._under(None, at))
+        return Preview(shop, snapshot(shop), baseline)
 
     def serving(self, serving: Serving, name: str, at: float | None, draft: ShopRules | None) -> Serving:
-        """As if the shelf had been solved and published. Outside auto mode it keeps the held items."""
+        """As if the shelf had been solved and published."""
         refuse_clashes(shop := self._under(draft, at))
-        (choice, snapshot), shelf = self._solved(shop, name), shop.shelf(name)
-        if shelf.override is not None:
-            snapshot = decide(shelf, choice, self._round(shop).problems[name]).snapshot or snapshot
-        return showing(serving, shop, snapshot, self.evidence)
+        return showing(serving, shop, self._published(shop, name), self.evidence)
 
     def holding(self, shelf: str, items: list[str]) -> Round:
         """A scoring under the present rules, in which these items are among the shelf's candidates."""
@@ -79,6 +83,13 @@ class Outlook:
     def review(self, draft: ShopRules | None) -> list[str]:
         shop, seen = self._under(draft, None), self.evidence.aggregates.item_ids.values()
         return self._results.recall(_key(shop), lambda: review(shop, seen))
+
+    def _published(self, shop: Shop, name: str) -> ServingSnapshot:
+        """Outside auto mode the shelf keeps the items that it holds."""
+        (choice, snapshot), shelf = self._solved(shop, name), shop.shelf(name)
+        if shelf.override is None:
+            return snapshot
+        return decide(shelf, choice, self._round(shop).problems[name]).snapshot or snapshot
 
     def _under(self, draft: ShopRules | None, at: float | None) -> Shop:
         merchandising = replace(self.shop.merchandising, rules=draft or self.shop.merchandising.rules)

@@ -76,7 +76,8 @@ def stop(visit: Visit) -> web.Response:
         {("experiments", name, "end"): iso(now)} if has_begun else {("experiments", name): None}
     )
     _publish(visit, values, f"stop the experiment “{name}”")
-    return visit.done(f"“{name}” is stopped. Everyone sees the usual shelf.")
+    outcome = "stopped" if has_begun else "removed, as it had not begun"
+    return visit.done(f"“{name}” is {outcome}. Everyone sees the usual shelf.")
 
 
 def _rivals(visit: Visit) -> dict[str, str]:

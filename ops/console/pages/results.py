@@ -85,6 +85,8 @@ def _subjects(visit: Visit) -> dict[str, str]:
 def _question(visit: Visit) -> dict[str, Any]:
     """With no dates, it is about the last weeks or about all of a campaign."""
     subject, since, until = visit.query.exact("of"), visit.query.day("since"), visit.query.day("until")
+    if since and until:
+        since, until = sorted((since, until))
     if subject.startswith(_CAMPAIGN):
         return {"campaign": subject.removeprefix(_CAMPAIGN), "since": since, "until": until}
     since = since or (until or visit.words.today) - timedelta(_USUAL_DAYS - 1)

@@ -176,8 +176,13 @@ def only(visit: Visit) -> web.Response:
         return visit.edit({path: bounds})
     value = form.text("value", "Give a value.")
     others = present if isinstance(present, list) else [] if isinstance(present, dict | None) else [present]
-    condition = list(dict.fromkeys([*others, value]))
-    return visit.edit({path: condition if condition[1:] else value}, _unmatched(visit, field, value))
+    parts = [each.strip() for each in value.split(",") if each.strip()]
+    values = parts if parts[1:] and _unmatched(visit, field, value) else [value]
+    condition, hints = (
+        list(dict.fromkeys([*others, *values])),
+        (_unmatched(visit, field, each) for each in values),
+    )
+    return visit.edit({path: condition if condition[1:] else condition[0]}, next(filter(None, hints), ""))
 
 
 @routes.action("/rules/settings")

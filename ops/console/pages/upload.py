@@ -103,10 +103,11 @@ async def receive(request: web.Request) -> web.Response:
             source = Source(part.filename, Path(file.name))
             if source.compression or source.starts_with(b"PAR1"):  # the limit would say nothing of its size
                 raise Refusal("That file is compressed. Unpack it, and upload what is inside.", "file")
+            mended = uploads.get(user) or Upload(name="", stamp="")  # which keeps its corrections
             uploads.delete(user)
             uploads.file(user).hardlink_to(file.name)
         name = "".join(filter(str.isprintable, PureWindowsPath(part.filename).name[:120]))
-        uploads.put(user, Upload(name=name, stamp=secrets.token_hex(8)))
+        uploads.put(user, structs.replace(mended, name=name, stamp=secrets.token_hex(8)))
     return moved(request, "/upload")
 
 
@@ -133,7 +134,14 @@ def check(visit: Visit) -> web.Response:
         outcome["error"] = error
     columns = visit.console.uploads.columns(visit.user.name, upload)
     return visit.fragment(
-        "upload_check", upload=upload, columns=columns, USES=USES, options=_OPTIONS, **outcome
+        "upload_check",
+        limit=MAX_UPLOAD_BYTES,
+        too_large=_TOO_LARGE,
+        upload=upload,
+        columns=columns,
+        USES=USES,
+        options=_OPTIONS,
+        **outcome,
     )
 
 

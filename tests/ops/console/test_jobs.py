@@ -146,7 +146,7 @@ def test_a_draft_is_scheduled_on_the_shops_clock_and_seen_ahead(page, admin):
     page.get_by_role("link", name="Spring").click()
     page.get_by_role("link", name="Preview").click()
     expect(page.locator(".card").first).to_contain_text(
-        re.compile("Not shown today.*Lamp number 14", re.DOTALL)
+        re.compile("New to this view.*Lamp number 14", re.DOTALL)
     )
 
 
@@ -237,24 +237,29 @@ def test_a_sheet_is_understood_corrected_and_loaded(page, admin):
 
 
 def test_a_sheet_that_cannot_be_read_names_its_row_and_can_be_mended_in_place(page, admin):
-    upload(page, "old.csv", "Ref,Name,Price\nk0-1,Thé,1.5\nk0-2,Pot,cheap\n".encode("cp1252"))
+    upload(page, "old.csv", "Deals,,\nRef,Name,Price\nk0-1,Thé,1.5\nk0-2,Pot,cheap\n".encode("cp1252"))
     expect(page.locator(".notice.bad")).to_contain_text("Name the column of ids below")
     fill(page, {"Character set": "Western European"})
     press(page, "Check again")
     fill(page, {"Ref is": "Item id"})
     press(page, "Check again")
-    expect(page.locator(".notice.bad")).to_contain_text("Row 3: Price “cheap”")
+    expect(page.locator(".notice.bad")).to_contain_text("Row 4: Price “cheap”")
     assert "--" not in settled(page).inner_text("main")
+    mended = "Deals,,\nRef,Name,Price\nk0-1,Thé,1.5\n".encode("cp1252")
+    page.locator("[type=file]").set_input_files({"name": "new.csv", "mimeType": "text/csv", "buffer": mended})
+    expect(page.get_by_text("Price changed for 1 item")).to_be_visible()
     fill(page, {"Price is": "Leave out"})
     press(page, "Check again")
-    press(page, "Load into the catalogue", "old.csv is loaded")
+    press(page, "Load into the catalogue", "new.csv is loaded")
     assert (admin.shop().catalogue["k0-1"].name, admin.shop().catalogue["k0-1"].price) == ("Thé", 6)
 
 
 def test_an_empty_shop_says_what_to_do_on_every_page(console, tab, tmp_path):
     with FolderShopAdmin(tmp_path / "nothing") as admin:
         page = tab(console(admin))
+        opened_at = admin.shop().now
         expect(page.get_by_role("heading", name="fill this shelf")).to_be_visible()
+        assert admin.shop().now > opened_at
         for address in (
             page.get_by_label("Pages").get_by_role("link").evaluate_all("all => all.map(a => a.href)")
         ):

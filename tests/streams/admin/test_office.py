@@ -226,7 +226,7 @@ def test_a_what_if_has_the_items_that_are_on_sale_at_its_own_time(shop, office):
 def test_a_frozen_shelf_shows_its_own_items_whatever_the_draft(shop, office):
     office.set_mode("default", "frozen", "ann")
     draft = ShopRules(boost={"item": {"k3-14": 1000}})
-    assert "k3-14" in ids(office.assess(draft).came)
+    assert not office.assess(draft).came
     assert set(ids(office.window("default", "u3", draft=draft).cards)) <= set(shop.live().items)
 
 
@@ -257,3 +257,12 @@ def test_approving_and_rolling_back(shop, office):
     assert office.explain("k3-14").reason == "it is pinned"
     office.roll_back("default", None, "ann")
     assert set(ids(office.shelf().cards)) == before
+
+
+def test_on_a_frozen_shelf_a_ban_costs_its_gap(office):
+    draft = ShopRules(banned=(best := office.shelf().cards[0].item.item,))
+    refilled = office.assess(draft).cost
+    office.set_mode("default", "frozen", "ann")
+    found = office.assess(draft)
+    assert (ids(found.went), found.came) == ([best], [])
+    assert found.cost > refilled
