@@ -4,9 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing
-from functools import partial
-from typing import TypeVar
+from contextlib import ExitStack, closing
+from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient
 from kafka.net.compat import KafkaNetClient
@@ -30,14 +29,22 @@ def connect(broker: Broker) -> KafkaAdminClient:
     kafka-python alone would wait on a hung one, and report a refused sign-in as a time-out.
     """
     address = asyncio.run(answering_address(broker))
-    return KafkaAdminClient(
-        **broker.client_options() | {"bootstrap_servers": address},
-        bootstrap_timeout_ms=_REQUEST_MS,
-        request_timeout_ms=_REQUEST_MS,
-        reconnect_backoff_max_ms=1000,
-        # Otherwise it takes every wait for the GIL for a fault in its own event loop, and warns.
-        kafka_client=partial(KafkaNetClient, slow_task_threshold_secs=0),
-    )
+    with ExitStack() as on_failure:
+
+        def net_client(**configs: Any) -> KafkaNetClient:
+            # Otherwise it takes every wait for the GIL for a fault in its own event loop, and warns.
+            client = KafkaNetClient(**configs | {"slow_task_threshold_secs": 0})
+            return on_failure.enter_context(closing(client))  # a failed bootstrap leaves its thread running
+
+        admin = KafkaAdminClient(
+            **broker.client_options() | {"bootstrap_servers": address},
+            bootstrap_timeout_ms=_REQUEST_MS,
+            request_timeout_ms=_REQUEST_MS,
+            reconnect_backoff_max_ms=1000,
+            kafka_client=net_client,
+        )
+        on_failure.pop_all()
+    return admin
 
 
 def with_admin(broker: Broker, work: Callable[[KafkaAdminClient], _T]) -> _T:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,9 +106,14 @@ class TopicMonitor:
         self._suspicion = ""
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            await asyncio.to_thread(self._look)
+        thread = ThreadPoolExecutor(1, "topics")  # so that the client is closed after the look in hand
+        try:
+            while True:
+                await asyncio.sleep(WATCH_SECONDS)
+                await asyncio.wrap_future(thread.submit(self._look))
+        finally:
+            thread.submit(self._disconnect)
+            thread.shutdown(wait=False)
 
     def _look(self) -> None:
         try:

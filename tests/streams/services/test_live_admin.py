@@ -1,5 +1,6 @@
 """The admin that follows a shop's topics."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -95,6 +96,7 @@ def test_it_says_when_the_broker_is_away_and_recovers(broker, tmp_path, monkeypa
 def test_it_starts_afresh_when_the_topics_are_deleted(shop, monkeypatch):
     monkeypatch.setattr(kafka_topics, "WATCH_SECONDS", 0.2)
     monkeypatch.setattr(live_admin, "_RETRY_SECONDS", 0.2)
+    threads = set(threading.enumerate())
     with LiveShopAdmin(shop) as admin:
         wait(lambda: admin.problem() is None)
         load(admin, "ann", "kettle")
@@ -103,3 +105,4 @@ def test_it_starts_afresh_when_the_topics_are_deleted(shop, monkeypatch):
         wait(lambda: admin.problem() is None and not admin.shop().catalogue)
     with pytest.raises(ConnectionError, match="no longer"):
         admin.shop()
+    wait(lambda: threads.issuperset(threading.enumerate()), timeout=30)

@@ -137,7 +137,7 @@ def test_a_topic_of_the_shops_needs_only_the_right_to_read_it(secured):
     check_events_topic(broker, "lodger-clicks")
 
     async def first_record():
-        consumer, records = ExternalConsumer(broker, 1, lambda: "lodger-clicks", set()), []
+        consumer, records = ExternalConsumer(broker, 1, lambda: "lodger-clicks", {}), []
         consumer.open(0, {})
         running = asyncio.create_task(consumer.run(lambda _, fetch: records.extend(fetch.records)))
         while not (records or running.done()):
