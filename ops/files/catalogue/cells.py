@@ -23,6 +23,7 @@ from .layouts import stem
 
 T = TypeVar("T")
 _CELL = "cell."  # keeps a file's names apart from `line` and `part`
+_NAMED_ROWS = 20  # that cannot be read, after the first of a column
 _UNNAMED = "unnamed column "
 _OWN = ("encoding", "separator", "decimal", "time_format")
 
@@ -130,16 +131,20 @@ class Cells:
         """Read each distinct text once. `read` raises a ValueError that says what is wrong with it."""
         coded = pc.dictionary_encode(self.text(column).combine_chunks())
         values: list[T | None] = []
-        for text in coded.dictionary.to_pylist():
+        codes, faults = coded.indices.fill_null(-1).to_numpy(), dict[int, str]()
+        for code, text in enumerate(coded.dictionary.to_pylist()):
             try:
                 values.append(read(text))
             except ValueError as problem:
-                row = pc.index(self.text(column), text).as_py()
-                raise ValueError(
-                    f"{self.place(row)}: `{self.names[column]}` {text!r:.80} {problem}"
-                ) from None
+                faults[code] = f"`{self.names[column]}` {text!r:.80} {problem}"
+        if faults:
+            first, *others = np.flatnonzero(np.isin(codes, list(faults))).tolist()
+            listed = ", ".join(str(self.line(row)) for row in others[:_NAMED_ROWS])
+            more = f" and {len(others) - _NAMED_ROWS:,} more" * (len(others) > _NAMED_ROWS)
+            also = f" (likewise row{'s' * (len(others) > 1)} {listed}{more})" * bool(others)
+            raise ValueError(f"{self.place(first)}: {faults[codes[first]]}{also}")
         values.append(None)
-        return [values[code] for code in coded.indices.fill_null(-1).to_numpy().tolist()]
+        return [values[code] for code in codes.tolist()]
 
     def line(self, row: int) -> int:
         return int(self.table["line"][row].as_py())

@@ -45,15 +45,22 @@ def read_values(cells: Cells, meaning: Meaning, reading: ReadOptions, zone: tzin
     """Give each field's value in each row. Of a field's columns, the first that has a value counts."""
     reader = _Reader(cells, meaning, reading, zone)
     values: dict[str, list[Any]] = {}
+    faults: dict[str, str] = {}  # by column, so that one pass mends the whole file
     combiners: dict[str, Any] = {"available": both, "stock": _total if meaning.by_location else _either}
     for name, columns in meaning.fields.items():
         for column in columns if name != "item" else ():
             for target, read in reader.readers(name, column).items():
-                column_values = cells.convert(column, partial(_checked, read))
+                try:
+                    column_values = cells.convert(column, partial(_checked, read))
+                except ValueError as fault:
+                    faults.setdefault(column, str(fault))
+                    continue
                 combine = combiners.get(target, _either)
                 values[target] = (
                     list(map(combine, values[target], column_values)) if target in values else column_values
                 )
+    if faults:
+        raise ValueError(". Also ".join(faults.values()))
     return values
 
 

@@ -244,6 +244,11 @@ def test_a_catalogue_of_new_items_is_fine_and_said_to_be_so(read):
         ("ref,price\na,1\n", {}, "--catalogue-column item=NAME"),
         ("item,price\na,1\n,2\n", {}, "row 3: `item` is empty"),
         ("item,Price\na,1\nb,from 2\n", {}, "row 3: `Price` 'from 2' is not a number"),
+        (
+            "item,price,stock\na,x,1\nb,1,?\nc,y,1\nd,x,1\n",
+            {},
+            "row 2: `price`.*rows 4, 5.*Also.*row 3: `stock`",
+        ),
         ("item,price\na,-1\n", {}, "row 2: `price` '-1' is negative"),
         ('item,price\na,"1,500"\n', {}, "--catalogue-decimal"),
         ("item;stock\na;1.500\n", {}, "--catalogue-decimal"),
