@@ -1,5 +1,6 @@
 """Windows for a list of shoppers, or for all of them, as the API would give them now."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -9,9 +10,10 @@ from ..records.experiments import EXTERNAL, shelf_of_arm
 from ..records.shelves import DEFAULT_SHELF
 from ..serving.arms import Assignment, assign, running
 from ..serving.policies import Users, window_items
-from .interface import Serving
+from .interface import KnownUsers, Serving
 
 _BATCH = 5000
+_AS_FLOAT = re.compile(r"(\d+)\.0+")
 
 
 class Windows(NamedTuple):
@@ -48,7 +50,7 @@ def windows_of(
     broadcast.policy_of(name)  # refuses a shelf without a K-set now, and not at the first batch
 
     def serve(batch: list[str]) -> Windows:
-        users, states = serving.users.resolve(batch)
+        users, states = _resolved(serving.users, batch)
         assignments = assign(experiment, name, users, lambda: serving.users.enrolments(users), now)
         members, windows = defaultdict(list), [list[str]() for _ in batch]
         for place, each in enumerate(assignments):
@@ -63,3 +65,16 @@ def windows_of(
         return Windows(batch, windows, assignments)
 
     return map(serve, iter(lambda: list(islice(remaining, _BATCH)), []))
+
+
+def _resolved(known: KnownUsers, ids: list[str]) -> tuple[list[str], list[bytes | None]]:
+    """A data frame's 101.0 was folded from its file as 101, unless there is a user of that very id."""
+    users, states = known.resolve(ids)
+    whole = {
+        at: found[1] for at, each in enumerate(ids) if not states[at] and (found := _AS_FLOAT.fullmatch(each))
+    }
+    if whole:
+        for at, user, state in zip(whole, *known.resolve(list(whole.values())), strict=True):
+            if state:
+                users[at], states[at] = user, state
+    return users, states

@@ -178,3 +178,10 @@ def test_a_question_about_nothing_is_refused(shop, arguments, message):
 def test_an_experiment_that_could_not_be_believed_is_refused(shop, old, new, message):
     shop.rules(RULES)
     assert message in shop.rules(RULES.replace(old, new), fails=True)
+
+
+def test_a_data_frames_id_finds_the_user_that_its_log_made(shop):
+    shop("run", shop.file("log.csv", f"user,item,time\n101.0,k2-0,{NOW}\n101.0,k2-1,{NOW}\n"))
+    given, whole, stranger = map(json.loads, shop("window", "101.0", "101", "102.0").splitlines())
+    assert given == whole | {"user": "101.0"}
+    assert given["items"] != stranger["items"]
