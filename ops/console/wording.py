@@ -23,6 +23,7 @@ _SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d(:[\d.]+)?(Z|[+-]\d\d:\d\d)")
 _QUOTED = re.compile(r"“[^”]*”|(?<!\w)'[^']*'(?!\w)|\"[^\"=]*'[^\"=]*\"")  # as the console or repr does it
 _HELD = re.compile(r"\0(\d+)\0")
+_REST = r".*?(?= \(likewise |\. Also |$)"  # of one column's fault
 
 # Messages are written for the command line. These turn its flags and terms into the console's, in order.
 _REPHRASED = [
@@ -38,8 +39,8 @@ _REPHRASED = [
         (r"ids with --catalogue-column item=NAME", "ids below"),
         (r"choose with --catalogue-column .*", "choose below"),
         (r"give --catalogue-exact-ids", "tick “Take every id as it is”"),
-        (r"give --(catalogue-)?decimal.*", "choose how numbers are written"),
-        (r"give --(catalogue-)?time-format.*", "choose how dates are written"),
+        (rf"give --(catalogue-)?decimal{_REST}", "choose how numbers are written"),
+        (rf"give --(catalogue-)?time-format{_REST}", "choose how dates are written"),
         (r"name (the|its) encoding, as in --.*", "choose its character set"),
         (r"give --(catalogue-)?separator", "save it as an Excel workbook"),
         (r"name one with --catalogue-sheet", "type one's name under “Sheet”"),

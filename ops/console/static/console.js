@@ -56,7 +56,10 @@ function confirmed(question) {
   byId("question").textContent = question;
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+  return new Promise((resolve) => {
+    // The last question's `close` event may come after this one has been asked.
+    dialog.onclose = () => dialog.open || resolve(dialog.returnValue === "yes");
+  });
 }
 
 function clearRefusal(form) {

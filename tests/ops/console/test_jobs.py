@@ -237,13 +237,18 @@ def test_a_sheet_is_understood_corrected_and_loaded(page, admin):
 
 
 def test_a_sheet_that_cannot_be_read_names_its_row_and_can_be_mended_in_place(page, admin):
-    upload(page, "old.csv", "Deals,,\nRef,Name,Price\nk0-1,Thé,1.5\nk0-2,Pot,cheap\n".encode("cp1252"))
+    upload(
+        page,
+        "old.csv",
+        "Deals,,\nRef,Name,Price\nk0-1,Thé,1.5\nk0-2,Pot,cheap\nk0-3,Cup,x\n".encode("cp1252"),
+    )
     expect(page.locator(".notice.bad")).to_contain_text("Name the column of ids below")
     fill(page, {"Character set": "Western European"})
     press(page, "Check again")
     fill(page, {"Ref is": "Item id"})
     press(page, "Check again")
     expect(page.locator(".notice.bad")).to_contain_text("Row 4: Price “cheap”")
+    expect(page.locator(".notice.bad")).to_contain_text("likewise row 5")
     assert "--" not in settled(page).inner_text("main")
     mended = "Deals,,\nRef,Name,Price\nk0-1,Thé,1.5\n".encode("cp1252")
     page.locator("[type=file]").set_input_files({"name": "new.csv", "mimeType": "text/csv", "buffer": mended})
