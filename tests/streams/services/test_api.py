@@ -92,7 +92,8 @@ def test_a_ban_made_while_the_api_was_frozen_holds_from_its_first_answer(shop, s
 def test_a_window_is_the_same_under_an_anonymous_id_and_among_other_requests(shop, start, live):
     write(shop, "changelog", {store.LINK + f"of-{user}".encode(): pack(Link(user, 0.0)) for user in USERS})
     api = start("api")
-    api.wait(api.ready)
+    # The first windows may wait for numba, for longer than a request does.
+    api.wait(lambda: api.ready() and all(window(api, each + user) for each in ("", "new-") for user in USERS))
     drawn = [window(api, f"new-{user}")["arm"] for user in USERS]
     links = {store.LINK + f"new-{user}".encode(): pack(Link(user, time.time() + 600)) for user in USERS}
     write(shop, "changelog", links)
