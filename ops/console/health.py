@@ -37,7 +37,8 @@ def health(shop: Shop, name: str, problem: str | None, words: Words) -> Health:
         )
     if shelf.live.rules != shelf.rules:
         return Health("warning", "The latest rules have not reached the shelf yet. That should take seconds.")
-    for item, reason in shelf.eligibility.reasons(shelf.rules.placed).items():
+    if barred := shelf.eligibility.reasons(shelf.rules.placed):
+        item, reason = next(iter(barred.items()))
         return Health("warning", f"A rule asks for “{words.item(item)}”, which is {words.clause(reason)}.")
     if kset.short:
         return Health("warning", f"Only {len(kset.items):,} of the shelf's {kset.k:,} places are filled.")

@@ -35,17 +35,6 @@ def results_of(
     return Question(*admin.books(), shelf, campaign, since, until).results()
 
 
-def results_table(
-    admin: ShopAdmin,
-    shelf: str | None = None,
-    campaign: str | None = None,
-    since: date | None = None,
-    until: date | None = None,
-) -> dict[str, list[Any]]:
-    """Columns, with a row for each day, shelf, set of campaigns and item."""
-    return Question(*admin.books(), shelf, campaign, since, until).statement.columns()
-
-
 def experiments_of(admin: ShopAdmin) -> list[ExperimentReport]:
     return Question(*admin.books()).experiments()
 

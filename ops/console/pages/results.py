@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from ....streams.admin.results import results_of, results_table
+from ....streams.admin.results import Question, results_of
 from ....streams.results.earnings import ItemRow, Results
 from ...files.writing import write_columns
 from ..charts import Scale
@@ -58,7 +58,7 @@ def results(visit: Visit) -> web.Response:
 @routes.page("/results.csv")
 def download(visit: Visit) -> web.Response:
     """With a byte-order mark, without which Excel misreads the names."""
-    table = results_table(visit.office.admin, **_question(visit))
+    table = Question(*visit.office.admin.books(), **_question(visit)).statement.columns()
     with TemporaryDirectory(prefix="combk-") as scratch:
         write_columns(table, path := Path(scratch, "results.csv"))
         body = codecs.BOM_UTF8 + path.read_bytes()
